@@ -1,0 +1,1 @@
+//! The bytes that an HSA packet processor reads.
