@@ -1,0 +1,69 @@
+//! The packet processor's side of the ring, for processors written in software.
+
+use crate::{PacketIndex, RingMemory};
+use aql_packets::Packet;
+
+/// Fetches packets as firmware does: hears the doorbell, copies the packet out, resets its header
+/// and moves the read index.
+#[derive(Debug)]
+pub struct Consumer<'m> {
+    ring: RingMemory<'m>,
+    next: PacketIndex,
+    /// Where the published packets ended when the doorbell was last read.
+    end: PacketIndex,
+}
+
+impl<'m> Consumer<'m> {
+    /// Takes over `ring` from its read index on.
+    ///
+    /// # Safety
+    ///
+    /// The ring must have no other packet processor. Its doorbell must be ordinary memory that
+    /// started out as [`Doorbell::SILENT`](aql_doorbell::Doorbell::SILENT) and that only its
+    /// producer rings.
+    pub unsafe fn new(ring: RingMemory<'m>) -> Self {
+        let next = ring.read_index();
+        Self {
+            ring,
+            next,
+            end: next,
+        }
+    }
+
+    /// The ring that this reads from.
+    pub const fn ring(&self) -> &RingMemory<'m> {
+        &self.ring
+    }
+
+    /// The index of the next packet.
+    pub const fn next_index(&self) -> PacketIndex {
+        self.next
+    }
+
+    /// The value last written to the doorbell, if it was ever rung.
+    #[inline(always)]
+    pub fn last_rung(&self) -> Option<PacketIndex> {
+        // SAFETY: `new`'s caller says that the doorbell is ordinary memory.
+        let rung = unsafe { self.ring.doorbell().listen() };
+        (rung != aql_doorbell::Doorbell::SILENT).then_some(PacketIndex(rung))
+    }
+
+    /// The next packet, which keeps its slot.
+    #[inline(always)]
+    pub fn peek(&mut self) -> Option<Packet> {
+        if self.next == self.end {
+            self.end = self.last_rung()?.after(1);
+        }
+        // SAFETY: we are the processor, the doorbell covered `next`, and we have not freed it.
+        (self.next != self.end).then(|| unsafe { self.ring.read(self.next) })
+    }
+
+    /// The next packet, whose slot is then free.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Packet> {
+        let packet = self.peek()?;
+        self.ring.free(self.next);
+        self.next = self.next.after(1);
+        Some(packet)
+    }
+}

@@ -1,0 +1,275 @@
+//! A queue's completion signals: what has finished, what may be reused, and who is asleep.
+
+use crate::shim::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
+use crate::{Access, Capacity, Lane, PacketIndex, Stamp, Uses};
+use alloc::boxed::Box;
+use aql_doorbell::{Interrupt, Signal};
+use aql_packets::DeviceAddress;
+use core::ptr::NonNull;
+use core::{array, fmt};
+use crossbeam_utils::CachePadded;
+
+/// How many signals one [`Timeline::reclaim`] looks at beyond those it needs. More would make that
+/// call a latency spike, fewer would make it frequent.
+const RECLAIM_AHEAD: usize = 64;
+
+/// Watchers are recorded by the quarter lap, for two laps, so that those of the newest signals do
+/// not hold back the oldest.
+const QUARTERS: usize = 8;
+
+/// One completion signal for each slot of a ring, and what follows from their values.
+///
+/// A producer [arms](Self::arm) the signal of a slot that it has reserved, which sets it to 1, and
+/// names it in a packet; the device's completion takes it back to 0. A batch arms the signal of its
+/// first slot and names it in its last packet. Slots that nobody armed stay 0 and count as finished.
+///
+/// Three indices follow one another round the ring:
+///
+/// ```text
+/// reusable <= retired <= published
+///    |           '-- all before it have finished
+///    '-- all before it have finished, and no other queue still waits on their signals
+/// ```
+pub struct Timeline {
+    signals: NonNull<Signal>,
+    address: DeviceAddress,
+    capacity: Capacity,
+    interrupt: Interrupt,
+    published: NonNull<AtomicU64>,
+    /// Whether each armed signal completes only after all earlier packets.
+    ordered: Box<[AtomicBool]>,
+    reusable: AtomicU64,
+    retired: CachePadded<AtomicU64>,
+    sleepers: AtomicU32,
+    /// Packets of other queues that wait on our signals.
+    watchers: Box<[Uses; QUARTERS]>,
+}
+
+// SAFETY: the pointers stand for shared references to `Sync` values, which `new`'s caller keeps.
+unsafe impl Send for Timeline {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Timeline {}
+
+impl Timeline {
+    /// Sets up `capacity` signals at `signals`, which the device sees at `address`. `published` is
+    /// the queue's write index, still 0.
+    ///
+    /// # Safety
+    ///
+    /// `signals` must be writable, aligned and otherwise unused. It and `published` must stay
+    /// mapped while the timeline is used.
+    pub unsafe fn new(
+        signals: NonNull<Signal>,
+        address: DeviceAddress,
+        capacity: Capacity,
+        published: NonNull<AtomicU64>,
+        interrupt: Interrupt,
+    ) -> Self {
+        for slot in 0..capacity.get() {
+            // SAFETY: the caller gives us this many signals to overwrite.
+            unsafe { signals.add(slot).write(Signal::new(0, interrupt)) };
+        }
+        Self {
+            signals,
+            address,
+            capacity,
+            interrupt,
+            published,
+            ordered: (0..capacity.get())
+                .map(|_| AtomicBool::new(false))
+                .collect(),
+            reusable: AtomicU64::new(0),
+            retired: AtomicU64::new(0).into(),
+            sleepers: AtomicU32::new(0),
+            watchers: Box::new(array::from_fn(|_| Uses::new())),
+        }
+    }
+
+    /// Has every signal interrupt from now on, whether or not a thread sleeps on it.
+    pub fn always_interrupt(&self) {
+        let sleeper = self.sleeper();
+        (0..self.capacity.get() as u64).for_each(|slot| sleeper.listen(PacketIndex(slot)));
+        core::mem::forget(sleeper);
+    }
+
+    /// How many packets have been published.
+    #[inline]
+    pub fn published(&self) -> PacketIndex {
+        // SAFETY: `new`'s caller keeps the word mapped.
+        PacketIndex(unsafe { self.published.as_ref() }.load(Ordering::Acquire))
+    }
+
+    /// The first index not known to have finished. [`retire`](Self::retire) learns more.
+    #[inline]
+    pub fn retired(&self) -> PacketIndex {
+        PacketIndex(self.retired.load(Ordering::Acquire))
+    }
+
+    /// The first index whose signal and arguments are not known to be free.
+    /// [`reclaim`](Self::reclaim) learns more.
+    #[inline(always)]
+    pub fn bound(&self) -> PacketIndex {
+        PacketIndex(self.reusable.load(Ordering::Acquire)).after(self.capacity.get())
+    }
+
+    /// Arms the signal of `index`, which the caller has reserved before [`bound`](Self::bound), and
+    /// returns its address. `ordered` says that the packet naming it has the barrier bit.
+    #[inline(always)]
+    pub fn arm(&self, index: PacketIndex, ordered: bool) -> DeviceAddress {
+        let signal = self.signal(index);
+        // The device reads the mailbox after it has changed the value. Emptying it while a thread
+        // still sleeps on the previous lap could cost that thread its interrupt.
+        if signal.interrupt_requested() && self.sleepers.load(Ordering::Relaxed) == 0 {
+            signal.cancel_interrupt();
+        }
+        self.ordered_flag(index).store(ordered, Ordering::Relaxed);
+        signal.set(1);
+        self.address(index)
+    }
+
+    /// Whether the work armed at `index` has finished. Earlier work may not have.
+    #[inline]
+    pub fn is_complete(&self, index: PacketIndex) -> bool {
+        // A signal that is not 0 may have been armed again, but only after `index` retired.
+        self.signal(index).value() == 0 || self.retired() > index
+    }
+
+    /// Looks at the signals before `goal`, and returns the first index not known to have finished.
+    pub fn retire(&self, goal: PacketIndex) -> PacketIndex {
+        // In this order, whatever was armed before `published` lies within a lap of `from`.
+        let published = self.published();
+        let from = self.retired();
+        let lap = from.after(self.capacity.get());
+        let mut next = from;
+        while next < published.min(goal).min(lap) && self.signal(next).value() == 0 {
+            next = next.after(1);
+        }
+        if next == lap {
+            // No signal is armed, so the rest are raw packets.
+            next = published;
+        }
+        if next > from {
+            self.retired.fetch_max(next.0, Ordering::AcqRel);
+        }
+        // The scan also stops at a signal armed again after another thread retired further.
+        self.retired()
+    }
+
+    /// Moves [`bound`](Self::bound) far enough for `packets` more, and a little further, if the
+    /// device allows. `finished` tells whether another lane has got past a stamp.
+    pub fn reclaim(&self, packets: usize, finished: impl Fn(Lane, Stamp) -> bool) -> PacketIndex {
+        let needed = self
+            .published()
+            .max(self.bound())
+            .after(packets + RECLAIM_AHEAD);
+        let retired = self.retire(PacketIndex(needed.0 - self.capacity.get() as u64));
+        let mut reusable = PacketIndex(self.reusable.load(Ordering::Relaxed));
+        if reusable < retired {
+            // Pairs with `watch`: either we see its record, or it sees that the signal retired.
+            // Pairs with `Sleeper::listen` too, for the count that `arm` reads.
+            fence(Ordering::SeqCst);
+            let watched = (0..QUARTERS).find_map(|_| {
+                let mut watchers = self.watchers(reusable).conflicts(Access::Write);
+                if reusable < retired && !watchers.all(|(lane, stamp)| finished(lane, stamp)) {
+                    return Some(reusable);
+                }
+                reusable = PacketIndex((reusable.0 / self.quarter() + 1) * self.quarter());
+                None
+            });
+            self.reusable
+                .fetch_max(watched.unwrap_or(retired).0, Ordering::AcqRel);
+        }
+        self.bound()
+    }
+
+    /// The unfinished work whose completion proves that `index` and all before it have finished,
+    /// latest first. Usually that is `index` alone.
+    ///
+    /// `None` while that cannot be told: `index` may overlap earlier packets, and one of those is
+    /// still being written.
+    pub fn frontier(&self, index: PacketIndex) -> Option<impl Iterator<Item = PacketIndex>> {
+        let is_ordered = |index| self.ordered_flag(index).load(Ordering::Relaxed);
+        if self.published() <= index && (self.is_complete(index) || !is_ordered(index)) {
+            return None;
+        }
+        let mut proven = false;
+        let earlier = (self.retire(index.after(1)).0..=index.0)
+            .rev()
+            .map(PacketIndex);
+        let pending = earlier.filter(|&index| !self.is_complete(index));
+        Some(pending.take_while(move |&index| !core::mem::replace(&mut proven, is_ordered(index))))
+    }
+
+    /// Keeps the signal of `index` from being armed again until `lane` gets past `stamp`, and
+    /// returns its address for a packet there to wait on; or `None` if there is no need to wait.
+    ///
+    /// Without this the waiter could miss the 0, and wait for later work that waits for it.
+    pub fn watch(&self, index: PacketIndex, lane: Lane, stamp: Stamp) -> Option<DeviceAddress> {
+        self.watchers(index)
+            .record_shared(lane, stamp, Access::Read);
+        fence(Ordering::SeqCst);
+        (self.retired() <= index).then(|| self.address(index))
+    }
+
+    /// Announces a thread that is about to sleep.
+    pub fn sleeper(&self) -> Sleeper<'_> {
+        self.sleepers.fetch_add(1, Ordering::Relaxed);
+        Sleeper(self)
+    }
+
+    /// The signal that `index` shares with every other lap.
+    #[inline(always)]
+    pub fn signal(&self, index: PacketIndex) -> &Signal {
+        // SAFETY: the offset is below `capacity`; `new` wrote that many and they stay mapped.
+        unsafe { self.signals.add(self.capacity.slot(index)).as_ref() }
+    }
+
+    #[inline(always)]
+    fn address(&self, index: PacketIndex) -> DeviceAddress {
+        self.address
+            .offset((self.capacity.slot(index) * size_of::<Signal>()) as u64)
+    }
+
+    #[inline(always)]
+    fn ordered_flag(&self, index: PacketIndex) -> &AtomicBool {
+        // SAFETY: there is a flag for every slot.
+        unsafe { self.ordered.get_unchecked(self.capacity.slot(index)) }
+    }
+
+    fn quarter(&self) -> u64 {
+        self.capacity.get().div_ceil(4) as u64
+    }
+
+    fn watchers(&self, index: PacketIndex) -> &Uses {
+        &self.watchers[(index.0 / self.quarter()) as usize % QUARTERS]
+    }
+}
+
+impl fmt::Debug for Timeline {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Timeline")
+            .field("reusable", &self.reusable)
+            .field("retired", &*self.retired)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A thread that sleeps on a [`Timeline`]'s signals.
+///
+/// It repeats: [`listen`](Self::listen), check for completion, sleep on the interrupt's event. The
+/// event must remember being set since the check, as the driver's do by their age.
+#[derive(Debug)]
+pub struct Sleeper<'t>(&'t Timeline);
+
+impl Sleeper<'_> {
+    /// Asks for an interrupt when the work armed at `index` completes.
+    pub fn listen(&self, index: PacketIndex) {
+        self.0.signal(index).request_interrupt(self.0.interrupt);
+    }
+}
+
+impl Drop for Sleeper<'_> {
+    fn drop(&mut self) {
+        self.0.sleepers.fetch_sub(1, Ordering::Relaxed);
+    }
+}
