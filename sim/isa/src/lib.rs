@@ -17,51 +17,28 @@
 //!     Ok(())
 //! }
 //! ```
+//!
+//! It knows the scalar, integer, `f32` and `f64` instructions that compilers emit for ordinary
+//! code. It does not know `f16`, DPP, matrix or image instructions: those are
+//! [`Stop::UnknownOpcode`]. It finishes each instruction before the next, so it cannot see a
+//! missing `s_waitcnt`. It always rounds to nearest and keeps denormals.
 #![forbid(unsafe_code)]
 
+mod access;
+mod dispatch;
+mod lds;
 mod memory;
+mod operation;
+mod scalar;
+mod tables;
+mod transfer;
+mod vector;
+mod wave;
+mod workgroup;
 
+pub use dispatch::{Dispatch, Launch, Target, TrapHandler};
 pub use memory::{Caching, Memory};
-
-/// The instruction set.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Target {
-    /// MI200: the kernel sets up its own scratch addressing.
-    Gfx90a,
-    /// MI300: hardware sets up flat scratch.
-    #[default]
-    Gfx942,
-}
-
-/// A second-level trap handler, as given to SET_TRAP_HANDLER.
-#[derive(Clone, Copy, Debug)]
-pub struct TrapHandler {
-    /// Its first instruction (`tba_addr`).
-    pub code: u64,
-    /// The value it finds in `ttmp[14:15]` (`tma_addr`).
-    pub data: u64,
-}
-
-/// A dispatch packet and where it came from.
-#[derive(Clone, Copy, Debug)]
-pub struct Launch {
-    /// The instruction set.
-    pub target: Target,
-    /// The packet as fetched.
-    pub packet: [u8; 64],
-    /// The packet's slot in the ring.
-    pub packet_address: u64,
-    /// The packet's index in the queue.
-    pub dispatch_id: u64,
-    /// The address of the queue descriptor (`amd_queue_t`).
-    pub queue_address: u64,
-    /// The queue descriptor as firmware cached it; scratch comes from here.
-    pub queue: [u8; 256],
-    /// The queue's doorbell, counted in doorbells; a trap handler asks for it.
-    pub doorbell_id: u32,
-    /// Without one `s_trap` is stepped over, and other exceptions halt the wave.
-    pub trap_handler: Option<TrapHandler>,
-}
+pub use workgroup::Workgroup;
 
 /// Why [`Workgroup::run`] returned. It may be called again after any of these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,38 +69,4 @@ pub enum Stop<F> {
     /// The kernel or its set-up broke a rule that hardware would punish with wrong results:
     /// an access outside LDS or scratch, say, or a descriptor that contradicts itself.
     Violation(String),
-}
-
-/// A dispatch whose descriptors have been read.
-#[derive(Clone, Debug)]
-pub struct Dispatch(Launch);
-
-impl Dispatch {
-    /// Reads the kernel descriptor and any preloaded arguments.
-    pub fn new<M: Memory>(_memory: &mut M, launch: &Launch) -> Result<Self, Stop<M::Fault>> {
-        Ok(Self(*launch))
-    }
-
-    /// How many workgroups the grid has, partial ones included.
-    pub fn workgroups(&self) -> u64 {
-        self.0.packet.len() as u64 / 64
-    }
-}
-
-/// The waves and LDS of one running workgroup.
-#[derive(Debug, Default)]
-pub struct Workgroup {}
-
-impl Workgroup {
-    /// Becomes workgroup `index` of `dispatch`, counting along x first.
-    pub fn start(&mut self, _dispatch: &Dispatch, _index: u64) {}
-
-    /// Runs at most `steps` instructions.
-    pub fn run<M: Memory>(
-        &mut self,
-        _memory: &mut M,
-        _steps: u32,
-    ) -> Result<Progress, Stop<M::Fault>> {
-        Err(Stop::UnknownOpcode { pc: 0, word: 0 })
-    }
 }
