@@ -93,8 +93,9 @@ impl Signal {
         // Pairs with the fence in `request_interrupt`: either the sleeper sees the new value, or
         // this sees its mailbox.
         fence(Ordering::SeqCst);
-        self.interrupt_requested().then(|| Interrupt {
-            mailbox: DeviceAddress::new(self.mailbox.load(Ordering::Relaxed)),
+        let mailbox = DeviceAddress::new(self.mailbox.load(Ordering::Relaxed));
+        (!mailbox.is_null()).then_some(Interrupt {
+            mailbox,
             event_id: self.event_id,
         })
     }
