@@ -55,7 +55,11 @@ impl Protocol for &mut Producer<'_> {
     }
 
     #[inline(always)]
-    fn claim(&mut self, packets: usize, bound: PacketIndex) -> Result<PacketIndex, SubmitError> {
+    unsafe fn claim(
+        &mut self,
+        packets: usize,
+        bound: PacketIndex,
+    ) -> Result<PacketIndex, SubmitError> {
         let end = self.next.after(packets);
         if end > self.limit {
             self.limit = self.ring.limit();

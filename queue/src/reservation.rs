@@ -27,8 +27,16 @@ pub(crate) mod sealed {
         fn memory(&self) -> &RingMemory<'_>;
 
         /// Takes `packets` adjacent free slots, all before `bound`, and returns the first.
-        fn claim(&mut self, packets: usize, bound: PacketIndex)
-        -> Result<PacketIndex, SubmitError>;
+        ///
+        /// # Safety
+        ///
+        /// `packets` must be from 1 to the ring's capacity. Sealing alone would not ensure that: a
+        /// `Produce` bound lets any crate call this.
+        unsafe fn claim(
+            &mut self,
+            packets: usize,
+            bound: PacketIndex,
+        ) -> Result<PacketIndex, SubmitError>;
 
         /// Sees to it that the claimed slots `first..end` get published.
         ///
@@ -50,7 +58,8 @@ pub trait Produce: sealed::Protocol + Sized {
         bound: PacketIndex,
     ) -> Result<Reservation<'_, Self>, SubmitError> {
         self.memory().check_batch(packets)?;
-        let first = self.claim(packets, bound)?;
+        // SAFETY: the batch's size was just checked.
+        let first = unsafe { self.claim(packets, bound) }?;
         Ok(Reservation {
             producer: self,
             first,
@@ -94,7 +103,8 @@ pub(crate) fn submit_batch(
 /// Adjacent slots that belong to one producer until it publishes them.
 ///
 /// Dropping it instead publishes packets that do nothing in all of its slots, the filled ones too.
-/// Forgetting one taken from a shared producer stalls the ring for good.
+/// Forgetting one taken from a shared producer stalls the ring for good; forgetting one taken from
+/// an exclusive producer leaves what it filled beyond the write index, with valid headers.
 #[derive(Debug)]
 #[must_use = "a dropped reservation submits nothing"]
 pub struct Reservation<'p, P: Produce> {

@@ -144,7 +144,11 @@ impl Protocol for &SharedProducer<'_> {
     }
 
     #[inline(always)]
-    fn claim(&mut self, packets: usize, bound: PacketIndex) -> Result<PacketIndex, SubmitError> {
+    unsafe fn claim(
+        &mut self,
+        packets: usize,
+        bound: PacketIndex,
+    ) -> Result<PacketIndex, SubmitError> {
         let (next, backoff) = (&self.claims.next, Backoff::new());
         loop {
             let first = PacketIndex(next.load(Ordering::Relaxed));
