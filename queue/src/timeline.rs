@@ -122,7 +122,7 @@ impl Timeline {
         if signal.interrupt_requested() && self.sleepers.load(Ordering::Relaxed) == 0 {
             signal.cancel_interrupt();
         }
-        self.ordered_flag(index).store(ordered, Ordering::Relaxed);
+        self.ordered_flag(index).store(ordered, Ordering::Release);
         signal.set(1);
         self.address(index)
     }
@@ -188,14 +188,16 @@ impl Timeline {
     /// `None` while that cannot be told: `index` may overlap earlier packets, and one of those is
     /// still being written.
     pub fn frontier(&self, index: PacketIndex) -> Option<impl Iterator<Item = PacketIndex>> {
-        let is_ordered = |index| self.ordered_flag(index).load(Ordering::Relaxed);
+        // The flag may be a later lap's. Acquiring it then shows all earlier work finished.
+        let is_ordered = |index| self.ordered_flag(index).load(Ordering::Acquire);
         if self.published() <= index && (self.is_complete(index) || !is_ordered(index)) {
             return None;
         }
         let mut proven = false;
-        let earlier = (self.retire(index.after(1)).0..=index.0)
-            .rev()
-            .map(PacketIndex);
+        let retired = self.retire(index.after(1));
+        // Packets over a lap ahead are raw, and their signals are those of earlier ones.
+        let end = index.after(1).min(retired.after(self.capacity.get()));
+        let earlier = (retired.0..end.0).rev().map(PacketIndex);
         let pending = earlier.filter(|&index| !self.is_complete(index));
         Some(pending.take_while(move |&index| !core::mem::replace(&mut proven, is_ordered(index))))
     }
