@@ -85,7 +85,8 @@ impl Timeline {
         }
     }
 
-    /// Has every signal interrupt from now on, whether or not a thread sleeps on it.
+    /// Has every signal interrupt from now on, whether or not a thread sleeps on it. Call it while
+    /// no thread is arming one.
     pub fn always_interrupt(&self) {
         let sleeper = self.sleeper();
         (0..self.capacity.get() as u64).for_each(|slot| sleeper.listen(PacketIndex(slot)));
@@ -114,6 +115,9 @@ impl Timeline {
 
     /// Arms the signal of `index`, which the caller has reserved before [`bound`](Self::bound), and
     /// returns its address. `ordered` says that the packet naming it has the barrier bit.
+    ///
+    /// Arm after the last step that can fail: a dropped reservation completes no signal, and one
+    /// left at 1 stops the timeline for good.
     #[inline(always)]
     pub fn arm(&self, index: PacketIndex, ordered: bool) -> DeviceAddress {
         let signal = self.signal(index);
@@ -161,7 +165,7 @@ impl Timeline {
         let needed = self
             .published()
             .max(self.bound())
-            .after(packets + RECLAIM_AHEAD);
+            .after(packets.min(self.capacity.get()) + RECLAIM_AHEAD);
         let retired = self.retire(PacketIndex(needed.0 - self.capacity.get() as u64));
         let mut reusable = PacketIndex(self.reusable.load(Ordering::Relaxed));
         if reusable < retired {
@@ -206,7 +210,13 @@ impl Timeline {
     /// returns its address for a packet there to wait on; or `None` if there is no need to wait.
     ///
     /// Without this the waiter could miss the 0, and wait for later work that waits for it.
+    ///
+    /// Even after `None`, this queue may stall until `lane` gets past `stamp`. So reserve the
+    /// waiting packet's slot first.
     pub fn watch(&self, index: PacketIndex, lane: Lane, stamp: Stamp) -> Option<DeviceAddress> {
+        if self.retired() > index {
+            return None;
+        }
         self.watchers(index)
             .record_shared(lane, stamp, Access::Read);
         fence(Ordering::SeqCst);
