@@ -153,7 +153,7 @@ impl Timeline {
             next = published;
         }
         if next > from {
-            self.retired.fetch_max(next.0, Ordering::AcqRel);
+            self.retired.fetch_max(next.0, Ordering::Release);
         }
         // The scan also stops at a signal armed again after another thread retired further.
         self.retired()
@@ -181,7 +181,7 @@ impl Timeline {
                 None
             });
             self.reusable
-                .fetch_max(watched.unwrap_or(retired).0, Ordering::AcqRel);
+                .fetch_max(watched.unwrap_or(retired).0, Ordering::Release);
         }
         self.bound()
     }
