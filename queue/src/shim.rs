@@ -18,6 +18,18 @@ mod real {
 
     pub(crate) const LANES: usize = 128;
 
+    /// `fetch_max`, as the loop that x86 compiles it to. ThreadSanitizer does not instrument the
+    /// original, and so reports races on whatever that orders.
+    #[inline(always)]
+    pub(crate) fn store_max(word: &AtomicU64, value: u64, order: Ordering) {
+        let mut seen = word.load(Ordering::Relaxed);
+        while let Err(now) =
+            word.compare_exchange_weak(seen, seen.max(value), order, Ordering::Relaxed)
+        {
+            seen = now;
+        }
+    }
+
     /// The 64 bytes of a ring that hold one packet.
     #[derive(Debug)]
     #[repr(C, align(64))]
@@ -80,6 +92,10 @@ mod model {
 
     /// Few, because loom tracks every atomic.
     pub(crate) const LANES: usize = 2;
+
+    pub(crate) fn store_max(word: &AtomicU64, value: u64, order: Ordering) {
+        word.fetch_max(value, order);
+    }
 
     /// Backing off changes no outcome, so the models leave it out.
     pub(crate) struct Backoff;

@@ -1,6 +1,6 @@
 //! A queue's completion signals: what has finished, what may be reused, and who is asleep.
 
-use crate::shim::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
+use crate::shim::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence, store_max};
 use crate::{Access, Capacity, Lane, PacketIndex, Stamp, Uses};
 use alloc::boxed::Box;
 use aql_doorbell::{Interrupt, Signal};
@@ -153,7 +153,7 @@ impl Timeline {
             next = published;
         }
         if next > from {
-            self.retired.fetch_max(next.0, Ordering::Release);
+            store_max(&self.retired, next.0, Ordering::Release);
         }
         // The scan also stops at a signal armed again after another thread retired further.
         self.retired()
@@ -180,8 +180,11 @@ impl Timeline {
                 reusable = PacketIndex((reusable.0 / self.quarter() + 1) * self.quarter());
                 None
             });
-            self.reusable
-                .fetch_max(watched.unwrap_or(retired).0, Ordering::Release);
+            store_max(
+                &self.reusable,
+                watched.unwrap_or(retired).0,
+                Ordering::Release,
+            );
         }
         self.bound()
     }

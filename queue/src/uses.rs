@@ -1,6 +1,6 @@
 //! The record that a buffer, or code, keeps of the work that uses it.
 
-use crate::shim::{AtomicU64, LANES, Ordering};
+use crate::shim::{AtomicU64, LANES, Ordering, store_max};
 use core::{array, fmt, iter};
 
 /// A queue's column in every [`Uses`]. A later queue may take over the lane of an ended one.
@@ -85,7 +85,7 @@ impl Uses {
     #[inline(always)]
     pub fn record_shared(&self, lane: Lane, stamp: Stamp, access: Access) {
         self.record(lane, access, |last| {
-            last.fetch_max(stamp.0, Ordering::Release);
+            store_max(last, stamp.0, Ordering::Release);
         });
     }
 
