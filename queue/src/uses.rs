@@ -8,6 +8,9 @@ use core::{array, fmt, iter};
 pub struct Lane(u16);
 
 impl Lane {
+    /// How many lanes there are.
+    pub const COUNT: usize = LANES;
+
     /// Every lane.
     pub fn all() -> impl ExactSizeIterator<Item = Self> {
         (0..LANES as u16).map(Self)

@@ -1,0 +1,192 @@
+//! The device that runs kernels, and the root of everything else.
+
+use crate::backend::{self, Backend};
+use crate::fork::Process;
+use crate::memory::Graveyard;
+use crate::signal::SignalPool;
+use crate::{AgentKind, Error, Feature, Result, Selector, Support};
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+/// An open GPU, or the CPU acting as one.
+///
+/// Clones are the same agent. It stays open while anything made from it lives.
+#[derive(Clone)]
+pub struct Agent(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) id: AgentId,
+    pub(crate) process: Process,
+    /// How many programs have been loaded.
+    pub(crate) code_epoch: AtomicU64,
+    pub(crate) owned: ManuallyDrop<Owned>,
+    passed_over: Vec<Error>,
+}
+
+/// What a forked child must not tear down, in the order in which the parent does.
+pub(crate) struct Owned {
+    pub(crate) graveyard: Graveyard,
+    pub(crate) signals: SignalPool,
+    backend: Box<dyn Backend>,
+}
+
+/// Tells open agents apart, even two on one device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct AgentId(u64);
+
+/// The most that one launch may ask of an agent.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Work-items in a workgroup. A kernel may allow fewer.
+    pub workgroup_size: u32,
+    /// Bytes of group memory for a workgroup.
+    pub group_memory: u32,
+    /// Bytes of private memory for a work-item.
+    pub private_memory: u32,
+}
+
+impl Agent {
+    /// Opens an AMD GPU, else an NVIDIA GPU, else the CPU. [`passed_over`](Self::passed_over) says
+    /// why the better kinds were not taken.
+    pub fn best() -> Result<Self> {
+        let mut passed_over = Vec::new();
+        for kind in [AgentKind::Amd, AgentKind::Cuda] {
+            match open(kind.into()) {
+                Ok(backend) => return Ok(Self::new(backend, passed_over)),
+                Err(error) => passed_over.push(error),
+            }
+        }
+        Ok(Self::new(open(AgentKind::Cpu.into())?, passed_over))
+    }
+
+    /// Opens the agent named, and never another in its place.
+    pub fn open(wanted: impl Into<Selector>) -> Result<Self> {
+        Ok(Self::new(open(wanted.into())?, Vec::new()))
+    }
+
+    /// The agents that this process can see, GPUs first. None is opened.
+    pub fn list() -> Vec<Selector> {
+        let gpus = [AgentKind::Amd, AgentKind::Cuda].into_iter();
+        gpus.flat_map(|kind| (0..backend::count(kind)).map(move |n| Selector::nth(kind, n)))
+            .chain([AgentKind::Cpu.into()])
+            .collect()
+    }
+
+    fn new(backend: Box<dyn Backend>, passed_over: Vec<Error>) -> Self {
+        static OPENED: AtomicU64 = AtomicU64::new(0);
+        Self(Arc::new(Shared {
+            id: AgentId(OPENED.fetch_add(1, Ordering::Relaxed)),
+            process: Process::current(),
+            code_epoch: AtomicU64::new(0),
+            owned: ManuallyDrop::new(Owned {
+                graveyard: Graveyard::default(),
+                signals: SignalPool::default(),
+                backend,
+            }),
+            passed_over,
+        }))
+    }
+
+    /// The kind of agent.
+    pub fn kind(&self) -> AgentKind {
+        self.selector().kind()
+    }
+
+    /// What [`open`](Self::open) takes to open this device.
+    pub fn selector(&self) -> Selector {
+        self.description().selector
+    }
+
+    /// The device's name, for people.
+    pub fn name(&self) -> &str {
+        &self.description().name
+    }
+
+    /// The instruction set that it runs, such as `gfx942` or `sm_90`.
+    pub fn target(&self) -> &str {
+        &self.description().target
+    }
+
+    /// How many compute units, multiprocessors or threads run workgroups.
+    pub fn compute_units(&self) -> u32 {
+        self.description().compute_units
+    }
+
+    /// The most that one launch may ask for.
+    pub fn limits(&self) -> Limits {
+        self.description().limits
+    }
+
+    /// Whether the agent has `feature`, and if not, why.
+    pub fn support(&self, feature: Feature) -> Support {
+        match self.backend() {
+            Ok(backend) => backend.support(feature),
+            Err(error) => Support::No(error.to_string().into()),
+        }
+    }
+
+    /// Why [`best`](Self::best) did not take each better kind of agent.
+    pub fn passed_over(&self) -> &[Error] {
+        &self.0.passed_over
+    }
+
+    #[inline]
+    pub(crate) fn id(&self) -> AgentId {
+        self.0.id
+    }
+
+    pub(crate) fn description(&self) -> &backend::Description {
+        self.0.owned.backend.description()
+    }
+
+    /// The back end, unless it is the parent process's.
+    pub(crate) fn backend(&self) -> Result<&dyn Backend> {
+        if self.0.process.has_forked() {
+            return Err(Error::Forked);
+        }
+        Ok(&*self.0.owned.backend)
+    }
+
+    /// The back end, if it has `feature`.
+    pub(crate) fn backend_with(&self, feature: Feature) -> Result<&dyn Backend> {
+        let backend = self.backend()?;
+        match backend.support(feature) {
+            Support::Yes => Ok(backend),
+            Support::No(reason) => Err(Error::Unsupported { feature, reason }),
+        }
+    }
+}
+
+fn open(wanted: Selector) -> Result<Box<dyn Backend>> {
+    backend::open(wanted).map_err(|cause| Error::NoAgent { wanted, cause })
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if !self.process.has_forked() {
+            // SAFETY: this is the field's last use.
+            unsafe { ManuallyDrop::drop(&mut self.owned) };
+        }
+    }
+}
+
+impl fmt::Display for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "{} ({}, {})",
+            self.selector(),
+            self.name(),
+            self.target()
+        )
+    }
+}
+
+impl fmt::Debug for Agent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Agent").field(self.description()).finish()
+    }
+}

@@ -1,0 +1,258 @@
+//! Everything that can go wrong.
+
+use crate::{DeviceAddress, Feature, MemoryKind, Selector};
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+/// The result of this crate's calls.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. The errors of launching and waiting are made without allocating.
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The ring, or its pool of signals and arguments, has no room now. Try again later, or build
+    /// the queue with [`wait_when_full`](crate::QueueBuilder::wait_when_full).
+    #[error("the queue is full")]
+    Full,
+
+    /// A batch of raw packets can never be submitted.
+    #[error("a batch must have 1 to {capacity} packets, the ring's size, not {packets}")]
+    #[non_exhaustive]
+    BatchSize {
+        /// The packets in the batch.
+        packets: usize,
+        /// The slots in the ring.
+        capacity: usize,
+    },
+
+    /// The other side is using the buffer: the device, for a host access that does not wait; the
+    /// host, for a batch.
+    #[error("the buffer is in use")]
+    Busy,
+
+    /// The work had not finished in time. It may still.
+    #[error("the device had not finished after {0:?}")]
+    Timeout(Duration),
+
+    /// The queue is dead.
+    #[error(transparent)]
+    Fault(#[from] Fault),
+
+    /// The object was made before a `fork` and this is the child.
+    #[error("this belongs to the parent process; open a new agent after fork")]
+    Forked,
+
+    /// A launch was refused. Nothing was published and the queue is usable.
+    #[error("cannot launch `{kernel}`: {problem}")]
+    #[non_exhaustive]
+    Launch {
+        /// The kernel's name.
+        kernel: Arc<str>,
+        /// What is wrong.
+        problem: LaunchProblem,
+    },
+
+    /// A buffer, batch or completion belongs to an agent that has not shared it with this one.
+    #[error("this belongs to another agent; `share_with` lets a peer use a buffer or a queue")]
+    OtherAgent,
+
+    /// A range does not lie within what it indexes.
+    #[error("the range {start}..{end} is not within 0..{len}")]
+    #[non_exhaustive]
+    OutOfRange {
+        /// The range's start.
+        start: usize,
+        /// The range's end.
+        end: usize,
+        /// The length available.
+        len: usize,
+    },
+
+    /// An argument makes no sense; the text says what would.
+    #[error("{0}")]
+    Invalid(&'static str),
+
+    /// The module has no kernel or global of that name.
+    #[error("no {what} named `{name}`; the module has {}", List(.present))]
+    #[non_exhaustive]
+    NotFound {
+        /// `"kernel"` or `"global"`.
+        what: &'static str,
+        /// The name asked for.
+        name: Arc<str>,
+        /// The names that exist.
+        present: Arc<[Arc<str>]>,
+    },
+
+    /// The agent asked for is absent or cannot be used.
+    #[error("no usable `{wanted}` agent: {cause}")]
+    #[non_exhaustive]
+    NoAgent {
+        /// What was asked for.
+        wanted: Selector,
+        /// Why not.
+        cause: Cause,
+    },
+
+    /// The agent lacks a feature.
+    #[error("{feature} is not available: {reason}")]
+    #[non_exhaustive]
+    Unsupported {
+        /// The feature.
+        feature: Feature,
+        /// Why not.
+        reason: Arc<str>,
+    },
+
+    /// An allocation was refused.
+    #[error("out of {kind} memory: asked for {requested} bytes, {available} available")]
+    #[non_exhaustive]
+    OutOfMemory {
+        /// The kind of memory.
+        kind: MemoryKind,
+        /// The bytes asked for.
+        requested: u64,
+        /// An estimate of the bytes that were free.
+        available: u64,
+    },
+
+    /// The program is malformed, has no form that this agent runs, or needs what it lacks.
+    #[error("cannot load the program: {0}")]
+    Program(Cause),
+
+    /// The driver or the operating system refused a set-up step.
+    #[error("{0}")]
+    Setup(Cause),
+}
+
+/// A back end's own error. Its text is complete; [`downcast_ref`](Self::downcast_ref) gives its
+/// structure.
+#[derive(Clone, Debug)]
+pub struct Cause(Arc<dyn std::error::Error + Send + Sync>);
+
+impl Cause {
+    pub(crate) fn new(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self(error.into().into())
+    }
+
+    /// The error as its own type, such as `aql_kfd::Error`.
+    pub fn downcast_ref<E: std::error::Error + 'static>(&self) -> Option<&E> {
+        self.0.downcast_ref()
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// What is wrong with a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message shows what its fields mean")]
+pub enum LaunchProblem {
+    /// Too few or too many arguments.
+    #[error("it takes {expected} arguments, not {given}")]
+    ArgumentCount { expected: usize, given: usize },
+    /// An argument of the wrong size; `index` counts from 0.
+    #[error("argument {index} takes {expected} bytes, not {given}")]
+    ArgumentSize {
+        index: u32,
+        expected: u32,
+        given: usize,
+    },
+    /// [`Packed`](crate::Packed) arguments of the wrong size, or beside others.
+    #[error("packed arguments must stand alone and be {expected} bytes, not {given}")]
+    PackedSize { expected: usize, given: usize },
+    /// A buffer of another agent; `index` counts from 0.
+    #[error("argument {index} is a buffer of another agent, not shared with this one")]
+    ForeignBuffer { index: u32 },
+    /// The kernel was loaded on another agent.
+    #[error("it was loaded on another agent")]
+    ForeignKernel,
+    /// A zero or oversized grid.
+    #[error("each dimension of the grid must have 1 to {} work-items", u32::MAX)]
+    Grid,
+    /// A zero or oversized workgroup.
+    #[error("a workgroup must have 1 to {limit} work-items")]
+    Workgroup { limit: u32 },
+    /// The kernel was compiled for one workgroup size only.
+    #[error("it was compiled for workgroups of exactly {required:?}")]
+    RequiredWorkgroup { required: [u32; 3] },
+    /// Too much group memory, fixed and dynamic together.
+    #[error("it needs {needed} bytes of group memory, and the agent has {limit}")]
+    GroupMemory { needed: u64, limit: u32 },
+    /// More private memory than the agent can ever give.
+    #[error("it needs {needed} bytes of private memory per work-item, and the limit is {limit}")]
+    PrivateMemory { needed: u32, limit: u32 },
+    /// More private memory, or larger arguments, than the queue is set up for.
+    #[error("the queue has too little scratch or argument space for it; call `prepare` first")]
+    Unprepared,
+}
+
+/// Why a queue died. Its unfinished work never completes.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{}", .0.description)]
+pub struct Fault(Arc<FaultDetail>);
+
+#[derive(Debug, PartialEq, Eq)]
+struct FaultDetail {
+    kind: FaultKind,
+    address: Option<DeviceAddress>,
+    description: String,
+}
+
+/// The kinds of [`Fault`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum FaultKind {
+    /// The device touched memory that it may not.
+    Memory,
+    /// The device was reset, perhaps because of another process.
+    Reset,
+    /// The packet processor refused a packet.
+    Queue,
+    /// A kernel trapped, aborted or panicked.
+    Kernel,
+    /// The queue was dropped and its work did not finish by the deadline.
+    Abandoned,
+}
+
+impl Fault {
+    pub(crate) fn new(
+        kind: FaultKind,
+        address: Option<DeviceAddress>,
+        description: impl fmt::Display,
+    ) -> Self {
+        Self(Arc::new(FaultDetail {
+            kind,
+            address,
+            description: description.to_string(),
+        }))
+    }
+
+    /// What kind of fault it is.
+    pub fn kind(&self) -> FaultKind {
+        self.0.kind
+    }
+
+    /// The address that the device touched, where it says. AMD GPUs report the page.
+    pub fn address(&self) -> Option<DeviceAddress> {
+        self.0.address
+    }
+}
+
+struct List<'a>(&'a [Arc<str>]);
+
+impl fmt::Display for List<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Some((first, rest)) = self.0.split_first() else {
+            return f.write_str("none");
+        };
+        write!(f, "`{first}`")?;
+        rest.iter().try_for_each(|name| write!(f, ", `{name}`"))
+    }
+}

@@ -1,0 +1,55 @@
+//! The arguments that the compiler adds behind a kernel's own.
+
+use aql_packets::KernelDispatch;
+
+/// Where a kernel expects each hidden argument that changes from launch to launch, as offsets into
+/// its argument block. Those that it does not list are `None`.
+#[derive(Debug, Default)]
+pub(crate) struct Hidden {
+    /// `u32`s: whole workgroups along each axis.
+    pub(crate) block_count: [Option<u32>; 3],
+    /// `u16`s: a whole workgroup's size.
+    pub(crate) group_size: [Option<u32>; 3],
+    /// `u16`s: the partial workgroup's size, or 0.
+    pub(crate) remainder: [Option<u32>; 3],
+    /// A `u16`.
+    pub(crate) grid_dims: Option<u32>,
+    /// A `u32`: the group memory that the launch adds.
+    pub(crate) dynamic_group_size: Option<u32>,
+    /// A `u64`: the queue descriptor.
+    pub(crate) queue: Option<u32>,
+    /// Offsets and values of `u32`s that never change. All else is zero.
+    pub(crate) constants: Vec<(u32, u32)>,
+}
+
+impl Hidden {
+    /// Fills in a zeroed `block`. An offset outside it is skipped.
+    pub(super) fn write(&self, block: &mut [u8], packet: &KernelDispatch, dynamic_group_size: u32) {
+        for axis in 0..3 {
+            let (items, group) = (packet.grid[axis], u32::from(packet.workgroup[axis].max(1)));
+            put(block, self.block_count[axis], (items / group).to_le_bytes());
+            put(block, self.group_size[axis], (group as u16).to_le_bytes());
+            put(
+                block,
+                self.remainder[axis],
+                ((items % group) as u16).to_le_bytes(),
+            );
+        }
+        put(block, self.grid_dims, packet.dimensions.to_le_bytes());
+        put(
+            block,
+            self.dynamic_group_size,
+            dynamic_group_size.to_le_bytes(),
+        );
+        for &(offset, value) in &self.constants {
+            put(block, Some(offset), value.to_le_bytes());
+        }
+    }
+}
+
+#[inline(always)]
+pub(super) fn put<const N: usize>(block: &mut [u8], offset: Option<u32>, bytes: [u8; N]) {
+    if let Some(place) = offset.and_then(|at| block.get_mut(at as usize..at as usize + N)) {
+        place.copy_from_slice(&bytes);
+    }
+}

@@ -1,0 +1,355 @@
+//! A loaded kernel: checking a launch against it, and laying out its arguments.
+
+use super::arguments::{Value, for_each};
+use super::{Arguments, Hidden, Launch, hidden};
+use crate::agent::AgentId;
+use crate::memory::Handle;
+use crate::track::Label;
+use crate::{Cause, DeviceAddress, Error, LaunchProblem, Result};
+use aql_packets::KernelDispatch;
+use std::fmt;
+use std::sync::Arc;
+
+/// The most argument bytes that a kernel may take, hidden ones included.
+const MAX_ARGUMENT_SIZE: u32 = 64 * 1024;
+
+/// Where one of a kernel's own arguments goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Parameter {
+    /// Bytes from the start of the argument block.
+    pub offset: u32,
+    /// Its size in bytes.
+    pub size: u32,
+}
+
+/// What a back end says of a kernel.
+#[derive(Debug, Default)]
+pub(crate) struct KernelSpec {
+    /// The packet's `kernel_object`.
+    pub(crate) object: DeviceAddress,
+    pub(crate) parameters: Vec<Parameter>,
+    /// The whole argument block; whatever follows the parameters is zeroed. Blocks are aligned to
+    /// at least 256 bytes.
+    pub(crate) argument_size: u32,
+    pub(crate) hidden: Option<Hidden>,
+    pub(crate) group_size: u32,
+    /// For each work-item, with any stack.
+    pub(crate) private_size: u32,
+    pub(crate) max_workgroup_size: u32,
+    pub(crate) required_workgroup: Option<[u32; 3]>,
+}
+
+/// What a queue must have been set up for before it can run a kernel.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Needs {
+    pub(crate) argument_size: u32,
+    pub(crate) private_size: u32,
+    /// The agent's count of loaded programs when this code was loaded.
+    pub(crate) code_epoch: u64,
+}
+
+impl Needs {
+    pub(crate) fn max(self, other: Self) -> Self {
+        Self {
+            argument_size: self.argument_size.max(other.argument_size),
+            private_size: self.private_size.max(other.private_size),
+            code_epoch: self.code_epoch.max(other.code_epoch),
+        }
+    }
+}
+
+/// A kernel of a loaded [`Module`](crate::Module), whose code it keeps loaded. Clones are cheap.
+#[derive(Clone)]
+pub struct Kernel(Arc<Loaded>);
+
+struct Loaded {
+    spec: KernelSpec,
+    agent: AgentId,
+    code: Handle,
+    code_epoch: u64,
+    /// Where the last parameter ends.
+    packed_size: usize,
+    group_limit: u32,
+    label: Label,
+    name: Arc<str>,
+}
+
+impl Kernel {
+    pub(crate) fn new(
+        name: Arc<str>,
+        mut spec: KernelSpec,
+        code: &Handle,
+        code_epoch: u64,
+    ) -> Result<Self, Cause> {
+        let ends = spec
+            .parameters
+            .iter()
+            .map(|p| p.offset.saturating_add(p.size));
+        let packed_size = ends.max().unwrap_or(0);
+        spec.argument_size = spec.argument_size.max(packed_size);
+        if spec.argument_size > MAX_ARGUMENT_SIZE {
+            let size = spec.argument_size;
+            return Err(Cause::new(format!(
+                "`{name}` takes {size} bytes of arguments, and the limit is {MAX_ARGUMENT_SIZE}"
+            )));
+        }
+        let limits = code.agent.limits();
+        spec.max_workgroup_size = spec.max_workgroup_size.min(limits.workgroup_size);
+        Ok(Self(Arc::new(Loaded {
+            spec,
+            agent: code.agent.id(),
+            code: code.clone(),
+            code_epoch,
+            packed_size: packed_size as usize,
+            group_limit: limits.group_memory,
+            label: Label::of(&name),
+            name,
+        })))
+    }
+
+    /// The kernel's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The kernel's own parameters, in order.
+    pub fn parameters(&self) -> &[Parameter] {
+        &self.0.spec.parameters
+    }
+
+    /// The bytes in its argument block, hidden arguments included.
+    #[inline(always)]
+    pub fn argument_size(&self) -> usize {
+        self.0.spec.argument_size as usize
+    }
+
+    /// The bytes of group memory that it always takes. A launch's own come after them.
+    pub fn group_size(&self) -> u32 {
+        self.0.spec.group_size
+    }
+
+    /// The bytes of private memory that each work-item takes.
+    pub fn private_size(&self) -> u32 {
+        self.0.spec.private_size
+    }
+
+    /// The most work-items that its workgroups may have.
+    pub fn max_workgroup_size(&self) -> u32 {
+        self.0.spec.max_workgroup_size
+    }
+
+    /// Checks a launch, lays out its arguments in `block` and returns its packet, for raw
+    /// submission. The caller sets `kernarg` to where the device sees `block`, aligned to 64 bytes.
+    ///
+    /// Nothing is tracked, and a hidden pointer to the queue is left null.
+    pub fn packet(
+        &self,
+        launch: impl Into<Launch>,
+        arguments: impl Arguments,
+        block: &mut [u8],
+    ) -> Result<KernelDispatch> {
+        let packet = self.check(self.0.agent, launch.into(), &arguments)?;
+        let range = crate::memory::checked_range(..self.argument_size(), block.len())?;
+        self.write_arguments(&mut block[range], &packet, &arguments);
+        Ok(packet)
+    }
+
+    #[inline(always)]
+    pub(crate) fn needs(&self) -> Needs {
+        Needs {
+            argument_size: self.0.spec.argument_size,
+            private_size: self.0.spec.private_size,
+            code_epoch: self.0.code_epoch,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn code(&self) -> &Handle {
+        &self.0.code
+    }
+
+    #[inline(always)]
+    pub(crate) fn label(&self) -> Label {
+        self.0.label
+    }
+
+    /// Checks all that does not depend on the queue, and returns the packet, less its addresses.
+    #[inline(always)]
+    pub(crate) fn check(
+        &self,
+        agent: AgentId,
+        launch: Launch,
+        arguments: &impl Arguments,
+    ) -> Result<KernelDispatch> {
+        if self.0.agent != agent {
+            return Err(self.refuse(LaunchProblem::ForeignKernel));
+        }
+        self.check_arguments(arguments)?;
+        self.check_shape(launch)
+            .map_err(|problem| self.refuse(problem))
+    }
+
+    #[inline(always)]
+    fn check_shape(&self, launch: Launch) -> Result<KernelDispatch, LaunchProblem> {
+        let (spec, grid) = (&self.0.spec, launch.grid);
+        let within = |sizes: [usize; 3], limit: u32| {
+            let fits = |size: usize| size.wrapping_sub(1) < limit as usize;
+            fits(sizes[0]) && fits(sizes[1]) && fits(sizes[2])
+        };
+        if !within(grid.items, u32::MAX) {
+            return Err(LaunchProblem::Grid);
+        }
+        let ([x, y, z], limit) = (grid.workgroup, spec.max_workgroup_size);
+        if !within(grid.workgroup, u16::MAX.into()) || x * y * z > limit as usize {
+            return Err(LaunchProblem::Workgroup { limit });
+        }
+        if let Some(required) = spec.required_workgroup
+            && required != [x as u32, y as u32, z as u32]
+        {
+            return Err(LaunchProblem::RequiredWorkgroup { required });
+        }
+        let needed = u64::from(spec.group_size) + u64::from(launch.group_memory);
+        let limit = self.0.group_limit;
+        if needed > limit.into() {
+            return Err(LaunchProblem::GroupMemory { needed, limit });
+        }
+        let [width, height, depth] = grid.items;
+        Ok(KernelDispatch {
+            header: launch.header,
+            dimensions: grid.dimensions,
+            workgroup: [x as u16, y as u16, z as u16],
+            reserved0: 0,
+            grid: [width as u32, height as u32, depth as u32],
+            private_size: spec.private_size,
+            group_size: needed as u32,
+            kernel_object: spec.object,
+            kernarg: DeviceAddress::NULL,
+            reserved1: 0,
+            completion: DeviceAddress::NULL,
+        })
+    }
+
+    #[inline(always)]
+    pub(crate) fn check_arguments(&self, arguments: &impl Arguments) -> Result<()> {
+        let parameters = self.parameters();
+        let (mut position, mut given) = (0, 0);
+        let checked = arguments.visit(
+            #[inline(always)]
+            |part| {
+                let index = position;
+                position += 1;
+                if part
+                    .touches
+                    .is_some_and(|(buffer, _)| !buffer.reachable_from(self.0.agent))
+                {
+                    return Err(LaunchProblem::ForeignBuffer { index });
+                }
+                let size = match part.value {
+                    Value::Bytes(bytes) => bytes.len(),
+                    Value::Address(_) => size_of::<DeviceAddress>(),
+                    Value::Nothing => return Ok(()),
+                    Value::Packed(bytes) => return self.check_packed(bytes, &mut given),
+                };
+                given += 1;
+                match parameters.get(given - 1) {
+                    Some(&Parameter { size: expected, .. }) if expected as usize != size => {
+                        let given = size;
+                        Err(LaunchProblem::ArgumentSize {
+                            index,
+                            expected,
+                            given,
+                        })
+                    }
+                    _ => Ok(()),
+                }
+            },
+        );
+        let expected = parameters.len();
+        match checked {
+            Ok(()) if given == expected => Ok(()),
+            Ok(()) => Err(self.refuse(LaunchProblem::ArgumentCount { expected, given })),
+            Err(problem) => Err(self.refuse(problem)),
+        }
+    }
+
+    /// Packed arguments stand for every parameter. They may end in a C struct's padding.
+    #[inline(always)]
+    fn check_packed(
+        &self,
+        bytes: &[u8],
+        parameters_given: &mut usize,
+    ) -> Result<(), LaunchProblem> {
+        let (expected, given) = (self.0.packed_size, bytes.len());
+        if *parameters_given != 0 || !(expected..=expected.next_multiple_of(8)).contains(&given) {
+            return Err(LaunchProblem::PackedSize { expected, given });
+        }
+        *parameters_given = self.parameters().len();
+        Ok(())
+    }
+
+    /// Fills `block`, of [`argument_size`](Self::argument_size) bytes, with checked `arguments`.
+    #[inline(always)]
+    pub(crate) fn write_arguments(
+        &self,
+        block: &mut [u8],
+        packet: &KernelDispatch,
+        arguments: &impl Arguments,
+    ) {
+        let Loaded {
+            spec, packed_size, ..
+        } = &*self.0;
+        let mut offsets = spec
+            .parameters
+            .iter()
+            .map(|parameter| parameter.offset as usize);
+        let mut put = |offset: Option<usize>, bytes: &[u8]| {
+            if let Some(place) = offset.and_then(|at| block.get_mut(at..at + bytes.len())) {
+                place.copy_from_slice(bytes);
+            }
+        };
+        for_each(
+            arguments,
+            #[inline(always)]
+            |part| match part.value {
+                Value::Bytes(bytes) => put(offsets.next(), bytes),
+                Value::Address(address) => put(offsets.next(), &address.get().to_le_bytes()),
+                Value::Packed(bytes) => put(Some(0), &bytes[..*packed_size]),
+                Value::Nothing => {}
+            },
+        );
+        if block.len() > *packed_size {
+            self.write_hidden(block, *packet);
+        }
+    }
+
+    fn write_hidden(&self, block: &mut [u8], packet: KernelDispatch) {
+        block[self.0.packed_size..].fill(0);
+        if let Some(hidden) = &self.0.spec.hidden {
+            hidden.write(block, &packet, packet.group_size - self.0.spec.group_size);
+        }
+    }
+
+    /// Tells a kernel that asks for it which queue it runs on.
+    #[inline(always)]
+    pub(crate) fn write_queue(&self, block: &mut [u8], queue: DeviceAddress) {
+        if let Some(hidden) = &self.0.spec.hidden {
+            hidden::put(block, hidden.queue, queue.get().to_le_bytes());
+        }
+    }
+
+    #[cold]
+    pub(crate) fn refuse(&self, problem: LaunchProblem) -> Error {
+        let kernel = self.0.name.clone();
+        Error::Launch { kernel, problem }
+    }
+}
+
+impl fmt::Debug for Kernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Kernel")
+            .field(&self.0.name)
+            .field(&self.0.spec)
+            .finish()
+    }
+}

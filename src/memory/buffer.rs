@@ -1,0 +1,187 @@
+//! Typed, owned device-visible memory.
+
+use super::{Handle, MemoryKind, Patience, Slice, SliceMut, checked_range};
+use crate::{Agent, DeviceAddress, Error, Pod, Result};
+use aql_queue::Access;
+use std::fmt;
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+
+/// Marks a [`Buffer`] that the host reaches only by copying.
+#[derive(Clone, Copy, Debug)]
+pub enum Device {}
+
+/// Marks a [`Buffer`] that the host can [view](Buffer::view) in place.
+#[derive(Clone, Copy, Debug)]
+pub enum Host {}
+
+/// A [`Buffer`] in host memory.
+pub type HostBuffer<T> = Buffer<T, Host>;
+
+/// An array that kernels can use, in [`Device`] or [`Host`] memory.
+///
+/// Pass `&buffer` to a kernel that reads it and `&mut buffer` to one that writes it. The buffer
+/// records that use: host access waits for it, and if the buffer is dropped first, its memory is
+/// freed later. Tracking is by the whole buffer, whatever range was passed.
+pub struct Buffer<T, M = Device> {
+    pub(crate) handle: Handle,
+    address: DeviceAddress,
+    len: usize,
+    element: PhantomData<fn() -> (T, M)>,
+}
+
+impl Agent {
+    /// `len` zeroed elements in the device's own memory.
+    pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
+        Buffer::allocate(self, len, MemoryKind::Device)
+    }
+
+    /// `len` zeroed elements in host memory, which the device reaches over its bus.
+    pub fn host_buffer<T: Pod>(&self, len: usize) -> Result<HostBuffer<T>> {
+        Buffer::allocate(self, len, MemoryKind::Host)
+    }
+
+    /// `len` zeroed elements in memory of exactly this `kind`.
+    pub fn buffer_in<T: Pod>(&self, kind: MemoryKind, len: usize) -> Result<Buffer<T>> {
+        Buffer::allocate(self, len, kind)
+    }
+
+    /// A copy of `data` in the device's own memory.
+    pub fn buffer_from<T: Pod>(&self, data: &[T]) -> Result<Buffer<T>> {
+        self.buffer(data.len())?.holding(data)
+    }
+
+    /// A copy of `data` in host memory.
+    pub fn host_buffer_from<T: Pod>(&self, data: &[T]) -> Result<HostBuffer<T>> {
+        self.host_buffer(data.len())?.holding(data)
+    }
+}
+
+impl<T: Pod, M> Buffer<T, M> {
+    fn allocate(agent: &Agent, len: usize, kind: MemoryKind) -> Result<Self> {
+        let memory = agent.allocate(len.saturating_mul(size_of::<T>()), kind)?;
+        Self::over(Handle::new(agent, memory), len)
+    }
+
+    /// A buffer over the first `len` elements of `handle`'s memory, which has that many.
+    pub(super) fn over(handle: Handle, len: usize) -> Result<Self> {
+        const { assert!(size_of::<T>() != 0, "a buffer's elements must have a size") };
+        if handle
+            .memory
+            .host()
+            .is_some_and(|host| !host.cast::<T>().is_aligned())
+        {
+            return Err(Error::Invalid(
+                "the memory is not aligned for the element type",
+            ));
+        }
+        Ok(Self {
+            address: handle.memory.address(),
+            handle,
+            len,
+            element: PhantomData,
+        })
+    }
+
+    fn holding(mut self, data: &[T]) -> Result<Self> {
+        self.write(0, data)?;
+        Ok(self)
+    }
+
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where the device sees the first element. A kernel that gets there through a pointer of its
+    /// own needs the buffer named as [`Indirect`](crate::Indirect).
+    #[inline]
+    pub fn address(&self) -> DeviceAddress {
+        self.address
+    }
+
+    /// The agent that owns the memory.
+    pub fn agent(&self) -> &Agent {
+        &self.handle.agent
+    }
+
+    /// A range for a kernel or a copy to read.
+    #[inline]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Result<Slice<'_, T>> {
+        Slice::from(self).slice(range)
+    }
+
+    /// A range for a kernel or a copy to write.
+    #[inline]
+    pub fn slice_mut(&mut self, range: impl RangeBounds<usize>) -> Result<SliceMut<'_, T>> {
+        SliceMut::from(self).slice(range)
+    }
+
+    /// The elements before `middle` and the rest, both writable.
+    #[inline]
+    pub fn split_at_mut(&mut self, middle: usize) -> Result<(SliceMut<'_, T>, SliceMut<'_, T>)> {
+        SliceMut::from(self).split_at(middle)
+    }
+
+    /// Waits for the work that writes the buffer, then fills `to` from element `start` on.
+    pub fn read(&self, start: usize, to: &mut [T]) -> Result<()> {
+        let from = self.element_address(start, to.len())?;
+        let _claim = self.handle.claim(Access::Read, Patience::Wait)?;
+        if to.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the range is ours; the claim keeps out devices, and `&self` the host's writes.
+        unsafe { self.handle.memory.read(from, bytemuck::cast_slice_mut(to)) }
+    }
+
+    /// Waits for the work that uses the buffer, then copies `from` in from element `start` on.
+    pub fn write(&mut self, start: usize, from: &[T]) -> Result<()> {
+        let to = self.element_address(start, from.len())?;
+        let _claim = self.handle.claim(Access::Write, Patience::Wait)?;
+        if from.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the range is ours; the claim keeps out devices, and `&mut self` the host.
+        unsafe { self.handle.memory.write(to, bytemuck::cast_slice(from)) }
+    }
+
+    /// Waits for the work that writes the buffer, then copies all of it out.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut elements = vec![T::zeroed(); self.len];
+        self.read(0, &mut elements)?;
+        Ok(elements)
+    }
+
+    /// Whether any work that uses the buffer is unfinished.
+    pub fn is_busy(&self) -> bool {
+        !self.handle.is_free_for(Access::Write)
+    }
+
+    /// Lets `peer`'s kernels and copies use the buffer in place. Needs
+    /// [`Feature::PeerAccess`](crate::Feature::PeerAccess).
+    pub fn share_with(&self, peer: &Agent) -> Result<()> {
+        self.agent().backend()?;
+        self.handle.share_with(peer)
+    }
+
+    fn element_address(&self, start: usize, count: usize) -> Result<DeviceAddress> {
+        checked_range(start..start.saturating_add(count), self.len)?;
+        Ok(self.address.offset((start * size_of::<T>()) as u64))
+    }
+}
+
+impl<T, M> fmt::Debug for Buffer<T, M> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer")
+            .field("address", &self.address)
+            .field("len", &self.len)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,169 @@
+//! Memory together with the record of who uses it.
+
+use crate::agent::AgentId;
+use crate::backend::Memory;
+use crate::track::lanes;
+use crate::{Agent, Error, Feature, Result};
+use aql_queue::{Access, Uses};
+use std::ops::Deref;
+use std::sync::atomic::{AtomicUsize, Ordering, fence};
+use std::sync::{Arc, OnceLock};
+use std::{fmt, iter, mem};
+
+/// A buffer's or a module's memory, and what has used it.
+#[repr(C)]
+pub(crate) struct Resource {
+    owner: AgentId,
+    pub(crate) uses: Uses,
+    /// How many host accesses are under way, by [`Access`].
+    claims: [AtomicUsize; 2],
+    peers: OnceLock<Box<Peer>>,
+    pub(crate) memory: Box<dyn Memory>,
+}
+
+/// A list that only grows, so that a launch can walk it without a lock.
+struct Peer {
+    id: AgentId,
+    next: OnceLock<Box<Peer>>,
+}
+
+impl Resource {
+    /// Whether work on `agent` may use this.
+    #[inline(always)]
+    pub(crate) fn reachable_from(&self, agent: AgentId) -> bool {
+        self.owner == agent || self.shared_with(agent)
+    }
+
+    #[cold]
+    fn shared_with(&self, agent: AgentId) -> bool {
+        iter::successors(self.peers.get(), |peer| peer.next.get()).any(|peer| peer.id == agent)
+    }
+
+    pub(crate) fn share_with(&self, agent: &Agent) -> Result<()> {
+        let id = agent.id();
+        if self.reachable_from(id) {
+            return Ok(());
+        }
+        agent
+            .backend_with(Feature::PeerAccess)?
+            .reach(&*self.memory)?;
+        let mut link = &self.peers;
+        loop {
+            let next = OnceLock::new();
+            let peer = link.get_or_init(|| Box::new(Peer { id, next }));
+            if peer.id == id {
+                return Ok(());
+            }
+            link = &peer.next;
+        }
+    }
+
+    /// Whether all tracked work that conflicts with `access` has finished.
+    pub(crate) fn is_free_for(&self, access: Access) -> bool {
+        let mut conflicts = self.uses.conflicts(access);
+        conflicts.all(|(lane, stamp)| lanes::has_passed(lane, stamp))
+    }
+
+    /// Whether a host access that conflicts with `access` is under way.
+    ///
+    /// A launch borrows its buffers, so the compiler rules that out. A batch does not: it records
+    /// its uses, fences, and asks this. Either it sees the claim, or the claim sees its uses.
+    pub(crate) fn is_claimed_against(&self, access: Access) -> bool {
+        let claimed = |access| self.claims[access as usize].load(Ordering::Acquire) != 0;
+        claimed(Access::Write) || access == Access::Write && claimed(Access::Read)
+    }
+}
+
+/// Whether a host access waits for the device or says that it is busy.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Patience {
+    Wait,
+    Refuse,
+}
+
+/// Shared ownership of a [`Resource`], whose memory is freed only when no work can touch it.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    resource: Arc<Resource>,
+    pub(crate) agent: Agent,
+}
+
+impl Handle {
+    pub(crate) fn new(agent: &Agent, memory: Box<dyn Memory>) -> Self {
+        let resource = Arc::new(Resource {
+            owner: agent.id(),
+            uses: Uses::new(),
+            claims: Default::default(),
+            peers: OnceLock::new(),
+            memory,
+        });
+        let agent = agent.clone();
+        Self { resource, agent }
+    }
+
+    /// Takes the memory for the host, once conflicting work has finished.
+    pub(crate) fn claim(&self, access: Access, patience: Patience) -> Result<Claim<'_>> {
+        self.agent.backend()?;
+        let count = &self.claims[access as usize];
+        count.fetch_add(1, Ordering::Relaxed);
+        let claim = Claim(count);
+        fence(Ordering::SeqCst);
+        for (lane, stamp) in self.uses.conflicts(access) {
+            lanes::with_track(lane, stamp, |track, index| match patience {
+                Patience::Wait => track.wait_through(index),
+                Patience::Refuse if track.has_passed(index) => Ok(()),
+                Patience::Refuse => track.patrol().and(Err(Error::Busy)),
+            })?;
+        }
+        Ok(claim)
+    }
+
+    /// Whether both stand for one resource.
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.resource, &other.resource)
+    }
+
+    /// Whether no other handle exists, nor the remains of one.
+    pub(crate) fn is_unique(&mut self) -> bool {
+        self.agent.0.owned.graveyard.sweep(&self.agent);
+        Arc::get_mut(&mut self.resource).is_some()
+    }
+}
+
+impl Deref for Handle {
+    type Target = Resource;
+
+    #[inline(always)]
+    fn deref(&self) -> &Resource {
+        &self.resource
+    }
+}
+
+impl Drop for Handle {
+    /// Work is recorded only through a live handle, so the last use is seen by some handle's drop.
+    fn drop(&mut self) {
+        if self.agent.backend().is_err() {
+            mem::forget(self.resource.clone());
+        } else if !self.is_free_for(Access::Write) {
+            self.agent.0.owned.graveyard.bury(self.resource.clone());
+        }
+    }
+}
+
+impl fmt::Debug for Handle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handle")
+            .field("uses", &self.uses)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A host access under way.
+#[derive(Debug)]
+pub(crate) struct Claim<'r>(&'r AtomicUsize);
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::Release);
+    }
+}

@@ -1,0 +1,114 @@
+//! Borrowed ranges of a buffer, for the device's use.
+
+use super::{Buffer, Handle, checked_range};
+use crate::{DeviceAddress, Pod, Result};
+use std::marker::PhantomData;
+use std::ops::RangeBounds;
+
+/// A range of a [`Buffer`] that a kernel or a copy reads.
+#[derive(Clone, Copy, Debug)]
+pub struct Slice<'b, T> {
+    pub(crate) handle: &'b Handle,
+    address: DeviceAddress,
+    len: usize,
+    element: PhantomData<fn() -> T>,
+}
+
+/// A range of a [`Buffer`] that a kernel or a copy writes. Pass `&mut` of it to use it again.
+#[derive(Debug)]
+pub struct SliceMut<'b, T>(pub(crate) Slice<'b, T>);
+
+impl<T: Pod> Slice<'_, T> {
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Where the device sees the first element.
+    #[inline]
+    pub fn address(&self) -> DeviceAddress {
+        self.address
+    }
+
+    /// A part of this range.
+    #[inline]
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        let range = checked_range(range, self.len)?;
+        Ok(Self {
+            address: self.address.offset((range.start * size_of::<T>()) as u64),
+            len: range.len(),
+            ..self
+        })
+    }
+}
+
+impl<T: Pod> SliceMut<'_, T> {
+    /// The number of elements.
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.0.len
+    }
+
+    /// Whether there are no elements.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Where the device sees the first element.
+    #[inline]
+    pub fn address(&self) -> DeviceAddress {
+        self.0.address
+    }
+
+    /// A part of this range.
+    #[inline]
+    pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
+        self.0.slice(range).map(Self)
+    }
+
+    /// The elements before `middle` and the rest.
+    #[inline]
+    pub fn split_at(self, middle: usize) -> Result<(Self, Self)> {
+        Ok((Self(self.0.slice(..middle)?), self.slice(middle..)?))
+    }
+
+    /// The same range, for reading.
+    #[inline]
+    pub fn as_slice(&self) -> Slice<'_, T> {
+        self.0
+    }
+}
+
+impl<'b, T: Pod, M> From<&'b Buffer<T, M>> for Slice<'b, T> {
+    #[inline(always)]
+    fn from(buffer: &'b Buffer<T, M>) -> Self {
+        Self {
+            handle: &buffer.handle,
+            address: buffer.address(),
+            len: buffer.len(),
+            element: PhantomData,
+        }
+    }
+}
+
+impl<'b, T: Pod, M> From<&'b mut Buffer<T, M>> for SliceMut<'b, T> {
+    #[inline(always)]
+    fn from(buffer: &'b mut Buffer<T, M>) -> Self {
+        Self(Slice::from(&*buffer))
+    }
+}
+
+impl<'b, T: Pod> From<&'b mut SliceMut<'_, T>> for SliceMut<'b, T> {
+    #[inline(always)]
+    fn from(slice: &'b mut SliceMut<'_, T>) -> Self {
+        Self(slice.0)
+    }
+}

@@ -1,0 +1,59 @@
+//! Kernels in the forms that different agents run.
+
+use std::fmt;
+
+/// One set of kernels in any of the forms that agents run. [`Agent::load`](crate::Agent::load)
+/// takes the form it needs and ignores the rest.
+#[derive(Clone, Default)]
+#[must_use]
+pub struct Program<'a> {
+    pub(crate) amdgpu: Vec<&'a [u8]>,
+    pub(crate) ptx: Option<&'a str>,
+    pub(crate) assume_no_host_services: bool,
+    pub(crate) stack_size: Option<u32>,
+}
+
+impl<'a> Program<'a> {
+    /// A program in no form yet.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds an AMDGPU code object, a bundle of them, or a host binary that embeds bundles. Of all
+    /// that are added, the object that best fits the GPU is loaded.
+    pub fn amdgpu(mut self, bytes: &'a [u8]) -> Self {
+        self.amdgpu.push(bytes);
+        self
+    }
+
+    /// Sets the PTX for NVIDIA GPUs.
+    pub fn ptx(mut self, text: &'a str) -> Self {
+        self.ptx = Some(text);
+        self
+    }
+
+    /// Accepts kernels that list hostcall, `printf` or heap arguments, and gives them null ones.
+    ///
+    /// HIP's compiler lists these for many kernels that never use them. One that does will fault.
+    pub fn assume_no_host_services(mut self) -> Self {
+        self.assume_no_host_services = true;
+        self
+    }
+
+    /// Sets the bytes of stack that each work-item gets, beyond its fixed private memory, in
+    /// kernels that recurse or call through pointers. The default is 1,024.
+    pub fn stack_size(mut self, bytes: u32) -> Self {
+        self.stack_size = Some(bytes);
+        self
+    }
+}
+
+impl fmt::Debug for Program<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let amdgpu: Vec<_> = self.amdgpu.iter().map(|bytes| bytes.len()).collect();
+        f.debug_struct("Program")
+            .field("amdgpu_bytes", &amdgpu)
+            .field("ptx_bytes", &self.ptx.map(str::len))
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,156 @@
+//! Making queues.
+
+use super::submit::Core;
+use super::{Queue, SharedQueue};
+use crate::backend::QueueSpec;
+use crate::track::WaitPolicy;
+use crate::{Agent, Error, Feature, Result, Wait};
+use aql_queue::Capacity;
+use std::time::Duration;
+
+/// How a device ranks a queue against its others. It is a hint, and not every agent takes it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Priority {
+    /// After the others.
+    Low,
+    /// The default.
+    #[default]
+    Normal,
+    /// Before the others.
+    High,
+}
+
+/// The options of a queue. Start from [`Agent::queue_builder`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct QueueBuilder {
+    pub(crate) agent: Agent,
+    capacity: u32,
+    priority: Priority,
+    private_memory: u32,
+    pub(crate) profiling: bool,
+    pub(crate) interrupts: bool,
+    pub(crate) policy: WaitPolicy,
+}
+
+impl Agent {
+    /// A queue for one thread at a time, with the default options.
+    pub fn queue(&self) -> Result<Queue> {
+        self.queue_builder().build()
+    }
+
+    /// A queue for many threads at once, with the default options.
+    pub fn shared_queue(&self) -> Result<SharedQueue> {
+        self.queue_builder().build_shared()
+    }
+
+    /// The default options of a queue, to be changed.
+    pub fn queue_builder(&self) -> QueueBuilder {
+        QueueBuilder {
+            agent: self.clone(),
+            capacity: 1024,
+            priority: Priority::Normal,
+            private_memory: 0,
+            profiling: false,
+            interrupts: false,
+            policy: WaitPolicy {
+                mode: Wait::Sleep,
+                timeout: Duration::from_secs(30),
+                when_full: false,
+            },
+        }
+    }
+}
+
+impl QueueBuilder {
+    /// The slots in the ring: a power of two from 64 to 131,072. The default is 1,024. Each takes
+    /// 640 bytes of host memory, for its packet, signal and arguments.
+    pub fn capacity(mut self, packets: u32) -> Self {
+        self.capacity = packets;
+        self
+    }
+
+    /// How the device ranks the queue.
+    pub fn priority(mut self, priority: Priority) -> Self {
+        self.priority = priority;
+        self
+    }
+
+    /// Provides scratch for kernels with up to `bytes` of private memory for each work-item, so
+    /// that they need no [`prepare`](Queue::prepare). The default is none.
+    pub fn private_memory(mut self, bytes: u32) -> Self {
+        self.private_memory = bytes;
+        self
+    }
+
+    /// How waits for the queue's work pass the time, those of buffers too.
+    pub fn wait(mut self, mode: Wait) -> Self {
+        self.policy.mode = mode;
+        self
+    }
+
+    /// How long any wait for the queue's work lasts, and dropping the queue. The default is 30
+    /// seconds.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.policy.timeout = timeout;
+        self
+    }
+
+    /// Has submitting wait for room, instead of saying [`Error::Full`].
+    pub fn wait_when_full(mut self, wait: bool) -> Self {
+        self.policy.when_full = wait;
+        self
+    }
+
+    /// Has every completion raise an interrupt.
+    ///
+    /// By default only a thread that is about to sleep asks for one. Firmware that has read the
+    /// signal by then would miss the request, and the sleeper would wake late, by 1 ms or an eighth
+    /// of its wait. This rules that out, at the cost of an interrupt for each launch.
+    pub fn always_interrupt(mut self, always: bool) -> Self {
+        self.interrupts = always;
+        self
+    }
+
+    /// Has the device record when each launch starts and ends. Needs [`Feature::Timestamps`]. The
+    /// steps of a batch are then published one by one.
+    pub fn profiling(mut self, profiling: bool) -> Self {
+        self.profiling = profiling;
+        self
+    }
+
+    /// Makes a queue for one thread at a time.
+    pub fn build(&self) -> Result<Queue> {
+        let (core, producer) = Core::new(self)?;
+        Ok(Queue { producer, core })
+    }
+
+    /// Makes a queue for many threads at once.
+    pub fn build_shared(&self) -> Result<SharedQueue> {
+        let (core, producer) = Core::new(self)?;
+        let producer = producer.into();
+        Ok(SharedQueue { producer, core })
+    }
+
+    pub(super) fn spec(&self) -> Result<QueueSpec> {
+        let capacity = Capacity::new(self.capacity).filter(|c| (64..=131_072).contains(&c.get()));
+        let capacity = capacity.ok_or(Error::Invalid(
+            "a queue's capacity must be a power of two from 64 to 131,072",
+        ))?;
+        if self.private_memory > self.agent.limits().private_memory {
+            return Err(Error::Invalid(
+                "more private memory than `Agent::limits` allows",
+            ));
+        }
+        if self.profiling {
+            self.agent.backend_with(Feature::Timestamps)?;
+        }
+        Ok(QueueSpec {
+            capacity,
+            priority: self.priority,
+            profiling: self.profiling,
+            private_size: self.private_memory,
+        })
+    }
+}

@@ -1,0 +1,228 @@
+//! Queues: the public types, and behind them the one submit path that serves every agent.
+
+mod builder;
+mod replay;
+mod submit;
+
+pub use builder::{Priority, QueueBuilder};
+
+use crate::track::Track;
+use crate::{
+    Agent, Arguments, Batch, Completion, Error, Kernel, Launch, PacketIndex, Result, RingMemory,
+    Signal,
+};
+use aql_packets::Packet;
+use aql_queue::{Produce, Producer, SharedProducer};
+use std::fmt;
+use submit::{Core, Submitter};
+
+/// An AQL queue for one thread at a time.
+///
+/// Work runs in the order submitted unless a [`Launch`] says otherwise. Submitting makes no
+/// syscall, takes no lock and allocates nothing; apart from reclaiming finished launches, once in
+/// 64, it has no locked instruction either.
+///
+/// Dropping a queue waits for its work, up to its [timeout](QueueBuilder::timeout). If the device
+/// cannot then be shown to have stopped, whatever the work could reach is leaked.
+pub struct Queue {
+    producer: Producer<'static>,
+    core: Core,
+}
+
+/// An AQL queue that any number of threads submit to at once, by `&self`.
+///
+/// It promises all that a [`Queue`] does, at the price of a few locked instructions. No call waits
+/// for another, but packets run in the order they were reserved: a thread that is descheduled in
+/// the middle of a call delays the packets after its own until it returns.
+pub struct SharedQueue {
+    producer: SharedProducer<'static>,
+    core: Core,
+}
+
+/// The methods of both queues, which differ only in whether they submit by `&mut self` or `&self`.
+macro_rules! queue {
+    ($queue:ident, $producer:ident $(, $mut:tt)?) => {
+        impl $queue {
+            /// Checks a launch of `kernel` and publishes it.
+            ///
+            /// If another queue has unfinished work that conflicts with this one over a buffer, a
+            /// barrier goes first, so that the device waits for that work and the host need not.
+            ///
+            /// # Safety
+            ///
+            /// The kernel is trusted. It must stay within the buffers and ranges passed, write none
+            /// that was passed by `&`, and be free of data races: with itself, with launches it is
+            /// allowed to overlap, and with host access to its module's globals.
+            #[inline(always)]
+            pub unsafe fn launch(
+                &$($mut)? self,
+                kernel: &Kernel,
+                launch: impl Into<Launch>,
+                arguments: impl Arguments,
+            ) -> Result<Completion> {
+                // SAFETY: the caller trusts the kernel.
+                unsafe { self.submitter().launch(kernel, launch.into(), &arguments) }
+            }
+
+            /// Publishes every launch of `batch`, or none, with one doorbell and one completion.
+            ///
+            /// A batch longer than the ring goes in parts and waits for room between them. If the
+            /// host holds a conflicting view of one of its buffers, the answer is [`Error::Busy`].
+            ///
+            /// # Safety
+            ///
+            /// As for [`launch`](Self::launch), for every step. Work that other threads submit
+            /// during this call may overlap the batch.
+            pub unsafe fn submit(&$($mut)? self, batch: &Batch) -> Result<Completion> {
+                // SAFETY: the caller trusts the kernels.
+                unsafe { self.submitter().replay(batch) }
+            }
+
+            /// Has the device hold back all later work until `completions`, from any queues, and
+            /// all that came before them there, have finished.
+            pub fn after(
+                &$($mut)? self,
+                completions: impl IntoIterator<Item = Completion>,
+            ) -> Result<()> {
+                let mut queue = self.submitter();
+                queue.core.track.order_after_all(&mut queue, completions)
+            }
+
+            /// A completion for everything submitted so far, raw packets too.
+            pub fn barrier(&$($mut)? self) -> Result<Completion> {
+                let mut queue = self.submitter();
+                queue.core.track.drain(&mut queue)
+            }
+
+            /// Waits for everything submitted so far, raw packets too.
+            pub fn wait_idle(&$($mut)? self) -> Result<()> {
+                self.submitter().wait_idle()
+            }
+
+            /// Publishes a packet as it is. Nothing is checked or tracked.
+            ///
+            /// # Safety
+            ///
+            /// The packet must be valid for the agent, and running it must be sound. All that it
+            /// points to must stay alive, and out of the host's way, until it has completed. A kernel
+            /// must have been [prepared](Self::prepare) on this queue.
+            #[inline(always)]
+            pub unsafe fn submit_packet(
+                &$($mut)? self,
+                packet: impl Into<Packet>,
+            ) -> Result<PacketIndex> {
+                // SAFETY: the caller vouches for the packet.
+                unsafe { self.submitter().packets(&[packet.into()]) }
+            }
+
+            /// Publishes all of `packets`, or none, with one doorbell, and returns the first index.
+            ///
+            /// # Safety
+            ///
+            /// As for [`submit_packet`](Self::submit_packet), for each.
+            #[inline]
+            pub unsafe fn submit_packets(&$($mut)? self, packets: &[Packet]) -> Result<PacketIndex> {
+                // SAFETY: the caller vouches for the packets.
+                unsafe { self.submitter().packets(packets) }
+            }
+
+            /// Sets the queue up for `kernel`: grows its scratch memory and argument blocks if they
+            /// are too small, waiting for earlier work to do so, and drops stale cached code.
+            ///
+            /// Checked launches need this only where they say
+            /// [`Unprepared`](crate::LaunchProblem::Unprepared).
+            pub fn prepare(&mut self, kernel: &Kernel) -> Result<()> {
+                if self.core.must_grow_for(kernel)? {
+                    self.wait_idle()?;
+                    self.core.grow_for(kernel)?;
+                }
+                self.submitter().admit(kernel)
+            }
+
+            /// Waits until `signal` is 0 or less, this queue faults, or its timeout passes.
+            #[inline]
+            pub fn wait_for(&self, signal: &Signal) -> Result<()> {
+                wait_for(&self.core.track, signal)
+            }
+
+            /// Lets the queues of `peer` wait for this one's work. Needs
+            /// [`Feature::PeerAccess`](crate::Feature::PeerAccess).
+            pub fn share_with(&self, peer: &Agent) -> Result<()> {
+                self.core.track.alive()?;
+                self.core.track.signals.share_with(peer)
+            }
+
+            /// The ring, for watching its indices and headers.
+            pub fn ring(&self) -> Result<RingMemory<'_>> {
+                self.agent().backend()?;
+                Ok(*self.producer.ring())
+            }
+
+            /// The number of slots in the ring, which is also the most launches in flight.
+            pub fn capacity(&self) -> usize {
+                self.core.track.capacity.get()
+            }
+
+            /// The agent that runs the work.
+            pub fn agent(&self) -> &Agent {
+                self.core.track.agent()
+            }
+
+            #[inline(always)]
+            fn submitter(&$($mut)? self) -> Submitter<'_, &$($mut)? $producer<'static>> {
+                Submitter::new(&self.core, &$($mut)? self.producer)
+            }
+        }
+
+        impl Drop for $queue {
+            fn drop(&mut self) {
+                self.core.track.drained = self.wait_idle().is_ok();
+            }
+        }
+
+        impl fmt::Debug for $queue {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($queue))
+                    .field("agent", &self.agent().selector())
+                    .field("capacity", &self.capacity())
+                    .field("timeline", &self.core.track.timeline)
+                    .finish()
+            }
+        }
+    };
+}
+
+queue!(Queue, Producer, mut);
+queue!(SharedQueue, SharedProducer);
+
+/// A producer, and how it may record uses.
+trait Mode: Produce {
+    const EXCLUSIVE: bool;
+}
+
+impl Mode for &mut Producer<'_> {
+    const EXCLUSIVE: bool = true;
+}
+
+impl Mode for &SharedProducer<'_> {
+    const EXCLUSIVE: bool = false;
+}
+
+#[inline]
+fn wait_for(track: &Track, signal: &Signal) -> Result<()> {
+    let agent = track.agent();
+    if signal.agent().id() != agent.id() {
+        return Err(Error::OtherAgent);
+    }
+    let (signal, mut listened) = (signal.live()?, false);
+    let listen = || {
+        listened = true;
+        signal.request_interrupt(agent.description().interrupt);
+    };
+    let waited = track.wait_until(track.policy, || signal.value() <= 0, listen);
+    if listened && waited.is_ok() {
+        // We were woken, and so was every other sleeper.
+        signal.cancel_interrupt();
+    }
+    waited
+}

@@ -1,0 +1,329 @@
+//! The submit path. It is the same code for every agent, and it only writes memory.
+
+use super::{Mode, QueueBuilder};
+use crate::agent::AgentId;
+use crate::backend::Dispatcher;
+use crate::launch::{Needs, for_each};
+use crate::memory::{Resource, host_start};
+use crate::track::{Barriers, Owner};
+use crate::{
+    Arguments, Completion, DeviceAddress, Error, Kernel, Launch, LaunchProblem, MemoryKind, Result,
+};
+use aql_packets::{Barrier, Packet};
+use aql_queue::{Access, ArgumentPool, PacketIndex, Producer, Reservation, Stamp, SubmitError};
+use std::slice;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
+
+/// Room for 256 bytes of a kernel's own arguments and as many hidden ones.
+const FIRST_BLOCK_SIZE: usize = 512;
+
+/// All of a queue but its producer.
+pub(super) struct Core {
+    pub(super) agent: AgentId,
+    pub(super) descriptor: DeviceAddress,
+    arguments: ArgumentPool,
+    private_size: u32,
+    /// The latest code that the queue's caches cannot be stale for.
+    code_epoch: AtomicU64,
+    dispatcher: Arc<dyn Dispatcher>,
+    pub(super) track: Owner,
+}
+
+impl Core {
+    pub(super) fn new(options: &QueueBuilder) -> Result<(Self, Producer<'static>)> {
+        let (agent, spec) = (&options.agent, options.spec()?);
+        let dispatcher = agent.backend()?.create_queue(&spec)?;
+        let ring = dispatcher.ring();
+        let (engine, published) = (dispatcher.clone(), ring.write_index_word());
+        // SAFETY: the queue is new, and its ring stays mapped while the dispatcher lives.
+        let mut track = unsafe { Owner::new(options, spec.capacity, engine, published) }?;
+        track.drained = true;
+        let core = Self {
+            agent: agent.id(),
+            descriptor: dispatcher.descriptor(),
+            arguments: argument_pool(&mut track, FIRST_BLOCK_SIZE)?,
+            private_size: spec.private_size,
+            code_epoch: AtomicU64::new(dispatcher.invalidation().map_or(u64::MAX, |_| 0)),
+            dispatcher,
+            track,
+        };
+        // SAFETY: the ring is new, and this crate's unsafe functions vouch for each packet.
+        Ok((core, unsafe { Producer::new(ring) }))
+    }
+
+    #[inline(always)]
+    fn has_space_for(&self, needs: Needs) -> bool {
+        needs.private_size <= self.private_size
+            && needs.argument_size as usize <= self.arguments.block_size()
+    }
+
+    #[inline(always)]
+    pub(super) fn is_ready_for(&self, needs: Needs) -> bool {
+        self.has_space_for(needs) && needs.code_epoch <= self.code_epoch.load(Ordering::Acquire)
+    }
+
+    /// Whether `kernel` needs [`grow_for`](Self::grow_for); an error if nothing would help.
+    pub(super) fn must_grow_for(&self, kernel: &Kernel) -> Result<bool> {
+        let (needed, limit) = (
+            kernel.private_size(),
+            self.track.agent().limits().private_memory,
+        );
+        if kernel.code().agent.id() != self.agent {
+            Err(kernel.refuse(LaunchProblem::ForeignKernel))
+        } else if needed > limit {
+            Err(kernel.refuse(LaunchProblem::PrivateMemory { needed, limit }))
+        } else {
+            Ok(!self.has_space_for(kernel.needs()))
+        }
+    }
+
+    /// Grows what is too small for `kernel`. The queue is idle.
+    pub(super) fn grow_for(&mut self, kernel: &Kernel) -> Result<()> {
+        if kernel.private_size() > self.private_size {
+            self.dispatcher.grow_scratch(kernel.private_size())?;
+            self.private_size = kernel.private_size();
+        }
+        if kernel.argument_size() > self.arguments.block_size() {
+            let block_size = kernel.argument_size().next_multiple_of(256);
+            self.arguments = argument_pool(&mut self.track, block_size)?;
+        }
+        Ok(())
+    }
+
+    /// The first `size` bytes of the argument block of `index`, and where the device sees them.
+    ///
+    /// # Safety
+    ///
+    /// The caller must have reserved `index` before the timeline's bound and not yet published it,
+    /// and the queue must have space for `size`.
+    #[inline(always)]
+    pub(super) unsafe fn block<'b>(
+        &self,
+        index: PacketIndex,
+        size: usize,
+    ) -> (&'b mut [u8], DeviceAddress) {
+        let (host, device) = self.arguments.block(index);
+        // SAFETY: the block is initialised and large enough; its last user has finished, and the
+        // reservation keeps out other threads.
+        (unsafe { slice::from_raw_parts_mut(host, size) }, device)
+    }
+}
+
+/// A new pool, whose memory replaces any that the idle queue retained before.
+fn argument_pool(track: &mut Owner, block_size: usize) -> Result<ArgumentPool> {
+    let capacity = track.capacity;
+    let memory = track
+        .agent()
+        .allocate(block_size * capacity.get(), MemoryKind::Host)?;
+    let pool = ArgumentPool::new(
+        host_start(&*memory)?,
+        memory.address(),
+        block_size,
+        capacity,
+    );
+    track.retained = Some(Box::new(memory));
+    Ok(pool)
+}
+
+/// A queue for the length of one call.
+pub(super) struct Submitter<'q, P> {
+    pub(super) core: &'q Core,
+    producer: P,
+    /// Whether a full queue is waited for, even if the user did not ask for that.
+    pub(super) insist: bool,
+}
+
+impl<'q, P: Mode> Submitter<'q, P> {
+    #[inline(always)]
+    pub(super) fn new(core: &'q Core, producer: P) -> Self {
+        Self {
+            core,
+            producer,
+            insist: false,
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The kernel must be sound to run with these arguments.
+    #[inline(always)]
+    pub(super) unsafe fn launch(
+        &mut self,
+        kernel: &Kernel,
+        launch: Launch,
+        arguments: &impl Arguments,
+    ) -> Result<Completion> {
+        let (core, track) = (self.core, &*self.core.track);
+        let mut packet = kernel.check(core.agent, launch, arguments)?;
+        track.alive()?;
+        if !core.is_ready_for(kernel.needs()) {
+            self.admit(kernel)?;
+        }
+        arguments.visit(
+            #[inline(always)]
+            |part| match part.touches {
+                Some((buffer, access)) => self.order_after_conflicts(buffer, access),
+                None => Ok(()),
+            },
+        )?;
+        let index = self.publish_tracked(
+            1,
+            #[inline(always)]
+            |slots| {
+                let index = slots.next_index();
+                // SAFETY: the slot is ours, and the queue was found ready for the kernel.
+                let (block, address) = unsafe { core.block(index, kernel.argument_size()) };
+                kernel.write_arguments(block, &packet, arguments);
+                kernel.write_queue(block, core.descriptor);
+                packet.kernarg = address;
+                packet.completion = track.arm(index, packet.header.barrier(), kernel.label());
+                let stamp = track.stamp(index);
+                Self::record(core, kernel.code(), stamp, Access::Read);
+                for_each(
+                    arguments,
+                    #[inline(always)]
+                    |part| {
+                        if let Some((buffer, access)) = part.touches {
+                            Self::record(core, buffer, stamp, access);
+                        }
+                    },
+                );
+                slots.push(packet);
+            },
+        )?;
+        Ok(track.completion(index))
+    }
+
+    /// # Safety
+    ///
+    /// The packets must be sound to run.
+    #[inline(always)]
+    pub(super) unsafe fn packets(&mut self, packets: &[Packet]) -> Result<PacketIndex> {
+        self.core.track.alive()?;
+        self.publish(
+            packets.len(),
+            || PacketIndex::MAX,
+            #[inline(always)]
+            |slots| {
+                for &packet in packets {
+                    slots.push(packet);
+                }
+            },
+        )
+    }
+
+    pub(super) fn wait_idle(&mut self) -> Result<()> {
+        self.insist = true;
+        self.core.track.drain(self)?.wait()
+    }
+
+    /// Refuses a kernel that the queue has no space for, and drops cached code that is older.
+    #[cold]
+    pub(super) fn admit(&mut self, kernel: &Kernel) -> Result<()> {
+        let core = self.core;
+        if core.must_grow_for(kernel)? {
+            return Err(kernel.refuse(LaunchProblem::Unprepared));
+        }
+        if !core.is_ready_for(kernel.needs())
+            && let Some(invalidation) = core.dispatcher.invalidation()
+        {
+            let epoch = core.track.agent().0.code_epoch.load(Ordering::Acquire);
+            // SAFETY: the back end keeps the first packet's commands. The second holds back even a
+            // launch without the barrier bit until they have run.
+            unsafe { self.packets(&[invalidation, Barrier::DRAIN.into()]) }?;
+            core.code_epoch.fetch_max(epoch, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn order_after_conflicts(
+        &mut self,
+        resource: &Resource,
+        access: Access,
+    ) -> Result<()> {
+        let track = &*self.core.track;
+        if resource.uses.used_beyond(track.lane) {
+            track.order_after_conflicts(self, resource, access)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(super) fn record(core: &Core, resource: &Resource, stamp: Stamp, access: Access) {
+        if P::EXCLUSIVE {
+            resource
+                .uses
+                .record_exclusive(core.track.lane, stamp, access);
+        } else {
+            resource.uses.record_shared(core.track.lane, stamp, access);
+        }
+    }
+
+    /// Publishes slots whose signals and argument blocks `fill` may use.
+    #[inline(always)]
+    pub(super) fn publish_tracked(
+        &mut self,
+        packets: usize,
+        fill: impl FnOnce(&mut Reservation<'_, P>),
+    ) -> Result<PacketIndex> {
+        let timeline = &self.core.track.timeline;
+        self.publish(packets, || timeline.bound(), fill)
+    }
+
+    /// Reserves slots before `bound`, has `fill` write them, and rings.
+    #[inline(always)]
+    fn publish(
+        &mut self,
+        packets: usize,
+        bound: impl Fn() -> PacketIndex,
+        fill: impl FnOnce(&mut Reservation<'_, P>),
+    ) -> Result<PacketIndex> {
+        let mut waiting_since = None;
+        loop {
+            let bound = bound();
+            let refusal = match self.producer.reserve_before(packets, bound) {
+                Ok(mut slots) => {
+                    fill(&mut slots);
+                    return Ok(slots.publish());
+                }
+                Err(refusal) => refusal,
+            };
+            let insist = self.insist;
+            self.core
+                .recover(refusal, packets, bound, insist, &mut waiting_since)?;
+        }
+    }
+}
+
+impl Core {
+    /// Makes room after a refusal. `Ok` means: try again.
+    #[cold]
+    fn recover(
+        &self,
+        refusal: SubmitError,
+        packets: usize,
+        bound: PacketIndex,
+        insist: bool,
+        waiting_since: &mut Option<Instant>,
+    ) -> Result<()> {
+        let (track, ring) = (&self.track, self.dispatcher.ring());
+        let capacity = track.capacity.get();
+        if refusal != SubmitError::Full {
+            return Err(Error::BatchSize { packets, capacity });
+        }
+        let patience = (insist || track.policy.when_full).then_some(waiting_since);
+        let has_room = || ring.write_index().after(packets) <= ring.read_index().after(capacity);
+        track.make_room(packets, bound, patience, has_room)
+    }
+}
+
+impl<P: Mode> Barriers for Submitter<'_, P> {
+    fn barrier(&mut self, fill: &mut dyn FnMut(PacketIndex) -> Barrier) -> Result<PacketIndex> {
+        self.publish_tracked(1, |slots| {
+            slots.push(fill(slots.next_index()));
+        })
+    }
+}

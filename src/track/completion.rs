@@ -1,0 +1,83 @@
+//! The receipt for submitted work.
+
+use super::{Track, Wait, WaitPolicy, lanes};
+use crate::Result;
+use aql_queue::{Lane, PacketIndex, Stamp};
+use std::time::Duration;
+
+/// Stands for a launch, a batch, a copy or a barrier that was submitted.
+///
+/// It is only a name for that work. It borrows and owns nothing, so it may be ignored, copied,
+/// sent to another thread or kept after its queue is gone, and the queue neither knows nor cares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Completion {
+    pub(super) lane: Lane,
+    pub(super) stamp: Stamp,
+}
+
+impl Track {
+    #[inline(always)]
+    pub(crate) fn completion(&self, index: PacketIndex) -> Completion {
+        Completion {
+            lane: self.lane,
+            stamp: self.stamp(index),
+        }
+    }
+}
+
+impl Completion {
+    /// Whether the work has finished, or the fault that means it never will. Like
+    /// [`Wait::Spin`], it makes a syscall only when the queue has stalled for a second.
+    #[inline]
+    pub fn poll(self) -> Result<bool> {
+        let polled = self.with_track(|track, index| {
+            let complete = || track.timeline.is_complete(index);
+            if complete() {
+                return Ok(true);
+            }
+            track
+                .patrol()
+                .map(|()| false)
+                .or_else(|fault| complete().then_some(true).ok_or(fault))
+        })?;
+        Ok(polled.unwrap_or(true))
+    }
+
+    /// Waits for the work, in the queue's [manner](crate::QueueBuilder::wait) and up to its
+    /// [timeout](crate::QueueBuilder::timeout).
+    #[inline]
+    pub fn wait(self) -> Result<()> {
+        self.wait_as(|policy| policy)
+    }
+
+    /// Waits for the work, up to `timeout`.
+    #[inline]
+    pub fn wait_timeout(self, timeout: Duration) -> Result<()> {
+        self.wait_as(|policy| WaitPolicy { timeout, ..policy })
+    }
+
+    /// Waits for the work in the given manner.
+    #[inline]
+    pub fn wait_with(self, mode: Wait) -> Result<()> {
+        self.wait_as(|policy| WaitPolicy { mode, ..policy })
+    }
+
+    #[inline]
+    fn wait_as(self, adjust: impl FnOnce(WaitPolicy) -> WaitPolicy) -> Result<()> {
+        self.with_track(|track, index| track.wait_for(index, adjust(track.policy)))?;
+        Ok(())
+    }
+
+    /// Calls `work` if the queue lives. If it has ended: `None`, or the fault that this work met.
+    #[inline]
+    pub(super) fn with_track<T>(
+        self,
+        work: impl FnOnce(&Track, PacketIndex) -> Result<T>,
+    ) -> Result<Option<T>> {
+        let result = lanes::with_track(self.lane, self.stamp, work)?;
+        if result.is_none() {
+            lanes::outcome(self.lane, self.stamp)?;
+        }
+        Ok(result)
+    }
+}

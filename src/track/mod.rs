@@ -1,0 +1,221 @@
+//! Following a queue's work after it has been published: completion, faults, waiting, and the order
+//! between queues. Every kind of queue has one [`Track`], which other threads find by its lane.
+
+mod completion;
+mod label;
+pub(crate) mod lanes;
+mod order;
+mod wait;
+
+pub use completion::Completion;
+pub(crate) use label::Label;
+pub(crate) use order::Barriers;
+pub use wait::Wait;
+pub(crate) use wait::WaitPolicy;
+
+use crate::backend::Engine;
+use crate::memory::{Handle, host_start};
+use crate::{Agent, Error, Fault, FaultKind, MemoryKind, QueueBuilder, Result};
+use aql_doorbell::Signal;
+use aql_queue::{Capacity, Lane, PacketIndex, Stamp, Timeline};
+use label::Labels;
+use lanes::LaneState;
+use std::mem;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
+
+/// The part of a queue that completions, buffers and other queues consult.
+pub(crate) struct Track {
+    pub(crate) lane: Lane,
+    state: &'static LaneState,
+    /// The lane's last stamp before this queue.
+    base: u64,
+    pub(crate) timeline: Timeline,
+    pub(crate) capacity: Capacity,
+    pub(crate) policy: WaitPolicy,
+    /// What ran in each slot, if the queue is profiling.
+    pub(crate) labels: Option<Labels>,
+    /// For each lane, the stamp that this queue's later packets are known to come after.
+    awaited: Box<[AtomicU64]>,
+    stall: wait::Stall,
+    fault: OnceLock<Fault>,
+    // The device goes before the signals that it writes.
+    engine: Arc<dyn Engine>,
+    pub(crate) signals: Handle,
+}
+
+/// A queue's ownership of its [`Track`]. Dropping it ends the queue.
+pub(crate) struct Owner {
+    track: Arc<Track>,
+    /// Whether all of the queue's work is known to have finished.
+    pub(crate) drained: bool,
+    /// Memory that the device may use until it has stopped, such as arguments.
+    pub(crate) retained: Option<Box<dyn Send + Sync>>,
+}
+
+impl Owner {
+    /// Starts following a new queue, whose count of published work is at `published`.
+    ///
+    /// # Safety
+    ///
+    /// `published` must hold 0, and stay mapped for as long as `engine` lives.
+    pub(crate) unsafe fn new(
+        options: &QueueBuilder,
+        capacity: Capacity,
+        engine: Arc<dyn Engine>,
+        published: NonNull<AtomicU64>,
+    ) -> Result<Self> {
+        let agent = &options.agent;
+        let parts = (|| {
+            let signals = agent.allocate(capacity.get() * size_of::<Signal>(), MemoryKind::Host)?;
+            Ok((host_start(&*signals)?, signals, lanes::take()?))
+        })();
+        let (start, signals, (lane, base)) = parts.inspect_err(|_: &Error| {
+            if !engine.stop() {
+                mem::forget(engine.clone());
+            }
+        })?;
+        let (address, interrupt) = (signals.address(), agent.description().interrupt);
+        // SAFETY: the signals are new and page-aligned; the track keeps them and `engine`.
+        let timeline =
+            unsafe { Timeline::new(start.cast(), address, capacity, published, interrupt) };
+        if options.interrupts {
+            timeline.always_interrupt();
+        }
+        let track = Arc::new(Track {
+            lane,
+            state: lanes::state(lane),
+            base: base.get(),
+            timeline,
+            capacity,
+            policy: options.policy,
+            labels: options.profiling.then(|| Labels::new(capacity)),
+            awaited: Lane::all().map(|_| AtomicU64::new(0)).collect(),
+            stall: wait::Stall::new(),
+            fault: OnceLock::new(),
+            engine,
+            signals: Handle::new(agent, signals),
+        });
+        track.state.install(Some(track.clone()));
+        Ok(Self {
+            track,
+            drained: false,
+            retained: None,
+        })
+    }
+}
+
+impl std::ops::Deref for Owner {
+    type Target = Track;
+
+    #[inline(always)]
+    fn deref(&self) -> &Track {
+        &self.track
+    }
+}
+
+impl Drop for Owner {
+    /// The lane keeps the track, so not releasing it leaks all that the queue could reach.
+    fn drop(&mut self) {
+        if self.agent().backend().is_err() {
+            return mem::forget(self.retained.take());
+        }
+        let fault = (!self.drained).then(|| {
+            let reason = "the queue was dropped and its work did not finish in time";
+            let known = self.engine.query_fault();
+            self.fail(known.unwrap_or_else(|| Fault::new(FaultKind::Abandoned, None, reason)))
+        });
+        if !self.engine.stop() {
+            return mem::forget(self.retained.take());
+        }
+        let unfinished = self.stamp(self.timeline.retire(PacketIndex::MAX));
+        let end = self.stamp(self.timeline.published());
+        lanes::release(self.lane, end, fault.map(|fault| (unfinished, fault)));
+        self.agent().0.owned.graveyard.sweep(self.agent());
+    }
+}
+
+impl Track {
+    pub(crate) fn agent(&self) -> &Agent {
+        &self.signals.agent
+    }
+
+    /// The stamp of the work at `index`.
+    #[inline(always)]
+    pub(crate) fn stamp(&self, index: PacketIndex) -> Stamp {
+        Stamp::new(self.base + index.get() + 1)
+    }
+
+    /// The index of `stamp`, unless it is an earlier queue's.
+    #[inline]
+    fn index(&self, stamp: Stamp) -> Option<PacketIndex> {
+        stamp.get().checked_sub(self.base + 1).map(PacketIndex::new)
+    }
+
+    /// Arms the signal of the reserved slot `index`, and returns its address.
+    #[inline(always)]
+    pub(crate) fn arm(
+        &self,
+        index: PacketIndex,
+        ordered: bool,
+        label: Label,
+    ) -> crate::DeviceAddress {
+        if let Some(labels) = &self.labels {
+            labels.set(index, label);
+        }
+        self.timeline.arm(index, ordered)
+    }
+
+    /// Whether the work at `index`, and all before it, has finished.
+    pub(crate) fn has_passed(&self, index: PacketIndex) -> bool {
+        self.timeline.retired() > index || self.timeline.retire(index.after(1)) > index
+    }
+
+    /// Fails if the queue is known to be dead. One load.
+    #[inline(always)]
+    pub(crate) fn alive(&self) -> Result<()> {
+        if self.state.is_healthy() {
+            Ok(())
+        } else {
+            Err(self.cause_of_death())
+        }
+    }
+
+    #[cold]
+    fn cause_of_death(&self) -> Error {
+        match (self.agent().backend(), self.fault.get()) {
+            (Ok(_), Some(fault)) => Error::Fault(fault.clone()),
+            _ => Error::Forked,
+        }
+    }
+
+    /// Looks for a fault in memory: the device's, or that of a queue which this one waits for.
+    pub(crate) fn check(&self) -> Result<()> {
+        self.alive()?;
+        self.report(self.engine.fault().or_else(|| self.inherited_fault()))
+    }
+
+    /// Asks the driver for a fault too.
+    fn query(&self) -> Result<()> {
+        self.check()?;
+        self.report(self.engine.query_fault())
+    }
+
+    fn report(&self, fault: Option<Fault>) -> Result<()> {
+        let Some(fault) = fault else { return Ok(()) };
+        let fault = self.fail(fault);
+        // A fault may have taken the whole device, and launches elsewhere should learn of it.
+        lanes::for_each_track(|other| {
+            other.engine.fault().map(|fault| other.fail(fault));
+        });
+        Err(fault.into())
+    }
+
+    /// Marks the queue dead, and returns the first cause given.
+    fn fail(&self, fault: Fault) -> Fault {
+        let fault = self.fault.get_or_init(|| fault).clone();
+        self.state.mark_dead();
+        fault
+    }
+}
