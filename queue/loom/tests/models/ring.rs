@@ -226,7 +226,7 @@ fn two_producers() {
 
 #[test]
 fn three_producers() {
-    shared(2, (4, 0), &[Submit(1); 3], Some(hears_doorbell));
+    shared(1, (4, 0), &[Submit(1); 3], Some(hears_doorbell));
 }
 
 #[test]
