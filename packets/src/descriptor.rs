@@ -51,8 +51,8 @@ pub struct QueueDescriptor {
     pub scratch_resource: [u32; 4],
     /// The scratch memory.
     pub scratch: DeviceAddress,
-    /// Zero.
-    pub reserved3: [u32; 2],
+    /// Bytes of scratch for each XCC. Debuggers read it.
+    pub scratch_size: u64,
     /// Bytes of scratch for each lane of a 64-lane wave.
     pub scratch_lane_size: u32,
     /// [`Self::POINTERS_64`] and the other property bits.
@@ -64,7 +64,7 @@ pub struct QueueDescriptor {
     /// The same as `scratch_last_index`, for a second scratch buffer.
     pub alternate_scratch_last_index: u64,
     /// Zero.
-    pub reserved4: [u32; 12],
+    pub reserved3: [u32; 12],
 }
 
 impl QueueDescriptor {
