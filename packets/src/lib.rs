@@ -27,6 +27,7 @@ mod address;
 mod descriptor;
 mod header;
 mod packet;
+pub mod sdma;
 mod signal;
 mod standard;
 mod vendor;
