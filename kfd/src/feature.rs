@@ -1,0 +1,82 @@
+//! What a GPU and its kernel can do beyond running kernels.
+
+use crate::sys::HSA_CAP_SVMAPI_SUPPORTED;
+use crate::topology::sysfs;
+use crate::{Error, ErrorKind, Gpu, Result};
+
+/// Something that not every GPU or kernel has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Feature {
+    /// The CPU can address the GPU's memory.
+    VisibleMemory,
+    /// The driver tries to honour [`MemoryKind::Contiguous`](crate::MemoryKind::Contiguous).
+    ContiguousMemory,
+    /// [`Gpu::import_dmabuf`] takes buffers from other devices and DMA heaps.
+    DmabufImport,
+    /// [`Memory::export_dmabuf`](crate::Memory::export_dmabuf).
+    DmabufExport,
+    /// [`Gpu::prefetch`].
+    Prefetch,
+    /// [`Gpu::copy_queue`].
+    CopyQueues,
+    /// [`CopyJob::after`](crate::CopyJob::after).
+    CopyDependencies,
+    /// A kernel's trap, abort or illegal instruction is a [`Fault`](crate::Fault). Otherwise a trap
+    /// is stepped over, and an exception hangs the kernel.
+    Traps,
+}
+
+impl Gpu {
+    /// Why this GPU cannot do `feature`; `None` if it can.
+    pub fn lacks(&self, feature: Feature) -> Option<&'static str> {
+        let (node, (_, minor)) = (self.node(), self.kfd().version());
+        let target = node.target().version();
+        match feature {
+            Feature::VisibleMemory if !node.has_large_bar() => {
+                Some("the PCIe BAR does not cover VRAM; enable Resizable BAR in the firmware")
+            }
+            Feature::ContiguousMemory | Feature::Prefetch if node.is_integrated() => {
+                Some("an integrated GPU works in system memory")
+            }
+            Feature::ContiguousMemory if minor < 16 => {
+                Some("contiguous VRAM needs driver interface 1.16 (Linux 6.11)")
+            }
+            Feature::DmabufImport if minor < 14 || (minor == 14 && linux_version() < (6, 8)) => {
+                Some("importing another device's dma-buf needs Linux 6.8")
+            }
+            Feature::DmabufExport if minor < 12 => {
+                Some("exporting a dma-buf needs driver interface 1.12 (Linux 6.4)")
+            }
+            Feature::Prefetch if !node.has(HSA_CAP_SVMAPI_SUPPORTED) => {
+                Some("the kernel has no shared virtual memory for this GPU (CONFIG_HSA_AMD_SVM)")
+            }
+            // The limits of the copy engines are those that ROCr's `BlitSdma` works around.
+            Feature::CopyQueues | Feature::CopyDependencies
+                if node.property("num_sdma_engines") == Some(0) || target == (10, 1, 3) =>
+            {
+                Some("this GPU has no copy engine for user queues")
+            }
+            Feature::CopyDependencies if matches!(target, (9, 0, stepping) if stepping != 10) => {
+                Some("the copy engines of gfx900 to gfx90c, but for gfx90a, can end a wait early")
+            }
+            Feature::Traps if self.trap_handler.is_none() => {
+                Some("there is a trap handler only for gfx90a and gfx942")
+            }
+            _ => None,
+        }
+    }
+
+    pub(crate) fn require(&self, feature: Feature, operation: &'static str) -> Result<()> {
+        let unsupported = |reason| Err(Error::new(ErrorKind::Unsupported, operation, reason));
+        self.lacks(feature).map_or(Ok(()), unsupported)
+    }
+}
+
+fn linux_version() -> (u32, u32) {
+    let release = sysfs::read("/proc/sys/kernel/osrelease".as_ref()).unwrap_or_default();
+    let mut numbers = release
+        .split(['.', '-'])
+        .map(|number| number.parse().unwrap_or(0));
+    (numbers.next().unwrap_or(0), numbers.next().unwrap_or(0))
+}

@@ -1,0 +1,173 @@
+//! The process's connection to the driver, and the bringing up of each GPU.
+//!
+//! What the driver is told here belongs to the address space and cannot be taken back, not even by
+//! closing `/dev/kfd`. So each step's result is kept for good, and a failed bring-up resumes.
+
+use crate::diagnose::open_device;
+use crate::event::{EventPage, FaultEvents, Wakeup};
+use crate::fork::PerProcess;
+use crate::memory::AddressSpace;
+use crate::sys::*;
+use crate::{Error, ErrorKind, Gpu, Node, Result, Topology, lock};
+use nix::errno::Errno;
+use std::sync::Mutex;
+
+/// The driver's interface in Linux 6.1.
+const OLDEST_MINOR: u32 = 11;
+const RUNTIME_ENABLE_MINOR: u32 = 13;
+const EVENT_AGE_MINOR: u32 = 14;
+
+/// The open driver. A process has one, which is never closed.
+#[derive(Debug)]
+pub struct Kfd {
+    pub(crate) driver: Driver,
+    minor: u32,
+    xnack: bool,
+    topology: Topology,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Debug, Default)]
+struct Progress {
+    spaces: Vec<&'static AddressSpace>,
+    runtime_enabled: bool,
+    event_page: Option<EventPage>,
+    fault_events: Option<&'static FaultEvents>,
+    gpus: Vec<&'static Gpu>,
+}
+
+impl Kfd {
+    /// Opens `/dev/kfd` and reads the topology, or returns the result of an earlier success.
+    ///
+    /// Ioctls: `GET_VERSION`, and `SET_XNACK_MODE` as a query.
+    pub fn open() -> Result<&'static Self> {
+        static OPEN: PerProcess<Mutex<Option<&'static Kfd>>> = PerProcess::new();
+        let mut open = lock(OPEN.get()?);
+        match *open {
+            Some(kfd) => Ok(kfd),
+            None => Ok(*open.insert(forever(Self::connect()?))),
+        }
+    }
+
+    fn connect() -> Result<Self> {
+        let driver = Driver::new(open_device(KFD_PATH.as_ref())?);
+        let version = driver.call(GetVersion::default())?;
+        let (major, minor) = (version.major_version, version.minor_version);
+        if major != KFD_IOCTL_MAJOR_VERSION || minor < OLDEST_MINOR {
+            let cause = format!("the driver's interface is {major}.{minor}, not 1.11 or above");
+            let error = Error::new(ErrorKind::OldKernel, GetVersion::NAME, cause);
+            return Err(error.at(KFD_PATH).try_this("use Linux 6.1 or later"));
+        }
+        // A kernel built without shared virtual memory refuses even to answer.
+        let xnack = driver.call(SetXnackMode { xnack_enabled: -1 });
+        Ok(Self {
+            driver,
+            minor,
+            xnack: xnack.is_ok_and(|mode| mode.xnack_enabled > 0),
+            topology: Topology::system()?,
+            progress: Mutex::default(),
+        })
+    }
+
+    /// The driver's interface version, major and minor: (1, 17) in Linux 6.12.
+    pub fn version(&self) -> (u32, u32) {
+        (KFD_IOCTL_MAJOR_VERSION, self.minor)
+    }
+
+    /// Whether GPUs retry page faults, which a code object's `xnack` feature must match.
+    pub fn xnack(&self) -> bool {
+        self.xnack
+    }
+
+    /// The GPUs that this process can see, as they and the environment were when it was opened.
+    pub fn topology(&self) -> &Topology {
+        &self.topology
+    }
+
+    /// Brings up one of the [topology](Self::topology)'s GPUs, or returns it if it is up.
+    ///
+    /// | Ioctl | Why |
+    /// |---|---|
+    /// | `GET_PROCESS_APERTURES_NEW` | Where group and private memory appear |
+    /// | `ACQUIRE_VM` | The render node's GPU address space becomes the process's |
+    /// | `SET_MEMORY_POLICY` | Sets up those apertures, and keeps the GPU awake |
+    /// | `RUNTIME_ENABLE` | Has queue errors reported; once, where the driver can |
+    /// | `ALLOC_MEMORY_OF_GPU`, `MAP_MEMORY_TO_GPU` | The page through which GPUs set events |
+    /// | `CREATE_EVENT` | Once each for page faults and resets, and one to sleep on |
+    /// | `SET_TRAP_HANDLER` | After one more allocation, where there is a [handler](crate::Feature::Traps) |
+    pub fn gpu(&'static self, node: &Node) -> Result<&'static Gpu> {
+        self.driver.epoch.check("open a GPU")?;
+        let node = (self.topology.gpus().iter().find(|known| *known == node))
+            .ok_or_else(|| Error::invalid("open a GPU", "the node is from another topology"))?;
+        let progress = &mut *lock(&self.progress);
+        if let Some(gpu) = progress.gpus.iter().find(|gpu| gpu.node() == node) {
+            return Ok(gpu);
+        }
+
+        let space = match progress.spaces.iter().find(|space| space.node == node) {
+            Some(space) => *space,
+            None => {
+                let space = forever(AddressSpace::acquire(self, node).map_err(conflict)?);
+                progress.spaces.push(space);
+                space
+            }
+        };
+        self.driver.call(SetMemoryPolicy {
+            gpu_id: node.gpu_id(),
+            default_policy: KFD_IOC_CACHE_POLICY_NONCOHERENT,
+            alternate_policy: KFD_IOC_CACHE_POLICY_COHERENT,
+            ..Default::default()
+        })?;
+        if !progress.runtime_enabled && self.reports_queue_errors() {
+            self.enable_runtime(node)?;
+            progress.runtime_enabled = true;
+        }
+
+        let page = match &mut progress.event_page {
+            Some(page) => page,
+            none => none.insert(EventPage::new(space)?),
+        };
+        page.map_to(node)?;
+        let faults = match &mut progress.fault_events {
+            Some(faults) => *faults,
+            none => *none.insert(forever(FaultEvents::new(&self.driver, page)?)),
+        };
+        faults.watch(space)?;
+        let wakeup = Wakeup::new(&self.driver, page, self.minor >= EVENT_AGE_MINOR)?;
+
+        let gpu = forever(Gpu::new(space, faults, wakeup)?);
+        progress.gpus.push(gpu);
+        Ok(gpu)
+    }
+
+    /// Otherwise firmware reports them itself, in the queue's inactive signal.
+    pub(crate) fn reports_queue_errors(&self) -> bool {
+        self.minor >= RUNTIME_ENABLE_MINOR && self.topology.supports_exceptions()
+    }
+
+    fn enable_runtime(&self, node: &Node) -> Result<()> {
+        // `runtime_enable` sends a command to the scheduler of every gfx11 or later GPU, in use or
+        // not, without waking it. Opening a render node does that, and nothing more.
+        let others = self.topology.firmware_scheduled(node);
+        let _awake: Vec<_> = others.map(|path| open_device(&path)).collect();
+        let request = RuntimeEnable {
+            mode_mask: KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK,
+            ..Default::default()
+        };
+        self.driver.call(request).map(drop).map_err(conflict)
+    }
+}
+
+fn forever<T>(value: T) -> &'static T {
+    Box::leak(Box::new(value))
+}
+
+/// Explains the refusal of a step that only one runtime in a process may take.
+fn conflict(error: Error) -> Error {
+    if !error.is(Errno::EBUSY) && !error.is(Errno::EEXIST) {
+        return error;
+    }
+    let cause = "another runtime, such as ROCr or HIP, already has the driver in this process";
+    (error.because(ErrorKind::RuntimeConflict, cause))
+        .try_this("use that runtime and this library in separate processes")
+}

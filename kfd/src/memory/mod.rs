@@ -1,0 +1,145 @@
+//! Memory that a GPU can reach.
+
+mod allocation;
+mod import;
+mod mapping;
+mod space;
+mod transfer;
+
+pub(crate) use allocation::{Allocation, flags};
+pub(crate) use mapping::Mapping;
+pub(crate) use space::AddressSpace;
+pub(crate) use transfer::Transfers;
+
+use crate::{ErrorKind, Gpu, Result};
+use aql_packets::DeviceAddress;
+use nix::errno::Errno;
+use std::fmt;
+use std::ptr::NonNull;
+
+/// Where memory is, and what it is for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// System memory (GTT), coherent between CPU and GPU: for signals, arguments and shared data.
+    Host,
+    /// The GPU's own memory (VRAM), coherent only at packet fences.
+    Device,
+    /// The same, in one physical block if the driver finds one. It does not say whether it did.
+    Contiguous,
+    /// The GPU's own memory, executable.
+    Code,
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Host => "host memory",
+            Self::Device => "device memory",
+            Self::Contiguous => "contiguous device memory",
+            Self::Code => "device memory for code",
+        })
+    }
+}
+
+/// A buffer in a GPU's address space.
+///
+/// Dropping it does not wait for the GPU, which faults if it is still using it.
+#[derive(Debug)]
+pub struct Memory {
+    gpu: &'static Gpu,
+    allocation: Allocation,
+    kind: MemoryKind,
+    /// An import need not start on a page.
+    address: DeviceAddress,
+    size: usize,
+    host: Option<NonNull<u8>>,
+}
+
+// SAFETY: it owns the memory behind `host`, or has been promised it, and `&self` only reads it.
+unsafe impl Send for Memory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Memory {}
+
+impl Gpu {
+    /// Allocates `size` zeroed bytes, aligned to a page.
+    ///
+    /// Ioctls: `ALLOC_MEMORY_OF_GPU` and `MAP_MEMORY_TO_GPU`. Dropping the result makes
+    /// `UNMAP_MEMORY_FROM_GPU` and `FREE_MEMORY_OF_GPU`.
+    pub fn allocate(&'static self, kind: MemoryKind, size: usize) -> Result<Memory> {
+        self.space.check("allocate")?;
+        if kind == MemoryKind::Contiguous {
+            self.require(crate::Feature::ContiguousMemory, "allocate")?;
+        }
+        let mut memory = Memory::whole(self, Allocation::new(self.space, kind, size)?, kind, size);
+        if kind != MemoryKind::Host {
+            // Only recent kernels clear VRAM before they hand it out.
+            memory.clear()?;
+        }
+        Ok(memory)
+    }
+
+    /// The driver's estimate of the device memory that can still be allocated, in bytes.
+    ///
+    /// Ioctl: `AVAILABLE_MEMORY`.
+    pub fn available_memory(&self) -> Result<u64> {
+        self.space.available_memory()
+    }
+
+    /// Whether this GPU can be [given](Memory::share_with) the device memory of `owner`.
+    pub fn reaches(&self, owner: &Gpu) -> bool {
+        self.node() == owner.node() || owner.node().is_linked_to(self.node())
+    }
+}
+
+impl Memory {
+    fn whole(gpu: &'static Gpu, allocation: Allocation, kind: MemoryKind, size: usize) -> Self {
+        Self {
+            gpu,
+            kind,
+            address: allocation.address(),
+            size,
+            host: allocation.host(),
+            allocation,
+        }
+    }
+
+    /// Where GPUs see the memory.
+    pub fn address(&self) -> DeviceAddress {
+        self.address
+    }
+
+    /// Its size in bytes.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// Where the CPU sees the memory, if it can. Unless it was imported, that is its
+    /// [address](Self::address). A forked child has nothing there.
+    ///
+    /// Device memory is slow to read this way, and writes to it need a flush: prefer
+    /// [`read`](Self::read) and [`write`](Self::write).
+    pub fn host_pointer(&self) -> Option<NonNull<u8>> {
+        self.host
+    }
+
+    /// Lets `peer` use the memory too, at the same address.
+    ///
+    /// Ioctl: `MAP_MEMORY_TO_GPU`, the first time.
+    pub fn share_with(&self, peer: &Gpu) -> Result<()> {
+        self.allocation.map_to(peer.node()).map_err(|error| {
+            if !error.is(Errno::EINVAL) || self.kind == MemoryKind::Host {
+                return error;
+            }
+            let cause = format!("{peer:?} cannot reach the memory of {:?}", self.gpu);
+            error.because(ErrorKind::Unsupported, cause).try_this(
+                "copy through host memory; peers need XGMI, or a large BAR and CONFIG_HSA_AMD_P2P",
+            )
+        })
+    }
+
+    /// Frees the memory, as dropping it does. After an error GPUs may still be able to reach it.
+    pub fn release(mut self) -> Result<()> {
+        self.allocation.release()
+    }
+}

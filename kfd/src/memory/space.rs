@@ -1,0 +1,93 @@
+//! The process's address space on one GPU.
+
+use crate::diagnose::open_device;
+use crate::sys::*;
+use crate::{Error, ErrorKind, Fault, Kfd, Node, Result};
+use aql_packets::DeviceAddress;
+use std::fmt;
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::sync::OnceLock;
+
+pub(crate) struct AddressSpace {
+    pub(crate) kfd: &'static Kfd,
+    pub(crate) node: &'static Node,
+    pub(crate) apertures: Apertures,
+    /// The driver knows this very open file, and maps memory for the CPU through no other.
+    pub(super) render: File,
+    fault: OnceLock<Fault>,
+}
+
+impl AddressSpace {
+    /// Once this has succeeded for a GPU, it never can again in the same process.
+    pub(crate) fn acquire(kfd: &'static Kfd, node: &'static Node) -> Result<Self> {
+        let apertures = apertures(kfd, node)?;
+        let render = open_device(&node.render_node())?;
+        kfd.driver.call(AcquireVm {
+            drm_fd: render.as_raw_fd() as u32,
+            gpu_id: node.gpu_id(),
+        })?;
+        let fault = OnceLock::new();
+        Ok(Self {
+            kfd,
+            node,
+            apertures,
+            render,
+            fault,
+        })
+    }
+
+    pub(crate) fn driver(&self) -> &'static Driver {
+        &self.kfd.driver
+    }
+
+    #[inline]
+    pub(crate) fn fault(&self) -> Option<Fault> {
+        if self.kfd.driver.epoch.is_inherited() {
+            return Some(Fault::Forked);
+        }
+        self.fault.get().copied()
+    }
+
+    pub(crate) fn check(&self, operation: &'static str) -> Result<()> {
+        (self.fault()).map_or(Ok(()), |fault| Err(Error::fault(operation, fault)))
+    }
+
+    /// The first fault is the cause; later ones follow from it.
+    pub(crate) fn kill(&self, fault: Fault) {
+        let _ = self.fault.set(fault);
+    }
+
+    /// The driver's estimate of the VRAM that all compute processes together may still allocate.
+    pub(crate) fn available_memory(&self) -> Result<u64> {
+        let request = AvailableMemory {
+            gpu_id: self.node.gpu_id(),
+            ..Default::default()
+        };
+        Ok(self.driver().call(request)?.available)
+    }
+}
+
+fn apertures(kfd: &Kfd, node: &Node) -> Result<Apertures> {
+    // The driver takes any count up to the number of nodes, and fills in those of this process.
+    let listed = kfd.topology().gpus().len() + kfd.topology().skipped().len();
+    let mut all = vec![Apertures::default(); listed];
+    let mut request = GetApertures {
+        kfd_process_device_apertures_ptr: DeviceAddress::from_ptr(all.as_mut_ptr()).get(),
+        num_of_nodes: listed as u32,
+        pad: 0,
+    };
+    // SAFETY: the driver writes at most `num_of_nodes` entries, during the call.
+    unsafe { kfd.driver.call_raw(&mut request) }?;
+    let found = all.into_iter().find(|entry| entry.gpu_id == node.gpu_id());
+    found.ok_or_else(|| {
+        let error = Error::new(ErrorKind::DeviceMissing, GetApertures::NAME, "").at(KFD_PATH);
+        crate::diagnose::not_passed_in(error, "the driver does not let this process use the GPU")
+    })
+}
+
+impl fmt::Debug for AddressSpace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at node {}", self.node.target(), self.node.index())
+    }
+}

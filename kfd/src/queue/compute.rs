@@ -1,0 +1,317 @@
+//! AQL queues.
+
+use super::{Buffers, HardwareQueue, QueueOptions, SaveArea, Scratch};
+use crate::memory::{Allocation, flags};
+use crate::sys::*;
+use crate::{Error, Fault, Gpu, MemoryKind, QueueError, Result};
+use aql_doorbell::{Doorbell, Signal, fence};
+use aql_packets::{DeviceAddress, IndirectBuffer, Packet, QueueDescriptor, SignalBlock};
+use aql_queue::{Capacity, RingMemory};
+use nix::errno::Errno;
+use std::mem::offset_of;
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+// The control page starts with the descriptor, which newer firmware takes to be 2,304 bytes long.
+const WRITE_INDEX: usize = offset_of!(QueueDescriptor, write_index);
+const READ_INDEX: usize = offset_of!(QueueDescriptor, read_index);
+const INACTIVE_SIGNAL: usize = 3072;
+const DOORBELL_SIGNAL: usize = INACTIVE_SIGNAL + 64;
+const ERROR_WORD: usize = DOORBELL_SIGNAL + 64;
+const INVALIDATION: usize = 3328;
+
+/// PM4 `ACQUIRE_MEM` over all addresses, for the instruction, scalar, vector and L2 caches.
+pub(crate) const INVALIDATE_GFX9: &[u32] = &[0xC005_5800, 0x2884_0000, !0, 0xFF, 0, 0, 0];
+pub(crate) const INVALIDATE_GFX10: &[u32] = &[0xC006_5800, 0, !0, 0xFF, 0, 0, 0, 0x4381];
+
+/// A ring of AQL packets that the GPU's firmware reads when its doorbell is rung.
+///
+/// Dropping it stops the queue without waiting for its work, then frees its memory.
+#[derive(Debug)]
+pub struct ComputeQueue {
+    hardware: HardwareQueue,
+    doorbell: Doorbell,
+    capacity: Capacity,
+    priority: u32,
+    private_size: u32,
+    invalidation: Packet,
+    /// The words in which the driver and the firmware report errors.
+    errors: [NonNull<AtomicU64>; 2],
+}
+
+// SAFETY: `errors` points at atomics in memory that the queue or its GPU owns.
+unsafe impl Send for ComputeQueue {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for ComputeQueue {}
+
+impl Gpu {
+    /// Creates an AQL queue. Its [save area](crate::Node::save_area) takes tens of megabytes of host
+    /// memory, so share a queue between threads rather than make one for each.
+    ///
+    /// Ioctls: `ALLOC_MEMORY_OF_GPU` and `MAP_MEMORY_TO_GPU` for each of the ring, the descriptor,
+    /// the save area and, except on gfx942, the end-of-pipe buffer; then `CREATE_QUEUE`. A GPU's
+    /// first queue also maps its doorbells.
+    pub fn queue(&'static self, options: &QueueOptions) -> Result<ComputeQueue> {
+        self.space.check("create a queue")?;
+        let created = ComputeQueue::new(self, options, self.node().save_area());
+        match (created, self.node().undersized_save_area()) {
+            (Err(error), Some(smaller)) if error.is(Errno::EINVAL) => {
+                ComputeQueue::new(self, options, smaller)
+            }
+            (created, _) => created,
+        }
+    }
+}
+
+impl ComputeQueue {
+    fn new(gpu: &'static Gpu, options: &QueueOptions, sizes: SaveArea) -> Result<Self> {
+        let capacity = options.checked_capacity()?;
+        let (scratch, scratch_memory) = allocate_scratch(gpu, options.private_size)?;
+
+        let mut ring = Allocation::new(gpu.space, MemoryKind::Host, capacity.get() * Packet::SIZE)?;
+        for slot in 0..capacity.get() {
+            ring.put(slot * Packet::SIZE, Packet::INVALID);
+        }
+
+        let mut control = Allocation::new(gpu.space, MemoryKind::Host, PAGE)?;
+        let mut descriptor = describe(gpu, ring.address(), capacity, control.address(), options);
+        scratch.describe(address_of(&scratch_memory), &mut descriptor);
+        control.put(0, descriptor);
+        let inactive = SignalBlock {
+            mailbox: gpu.interrupt().mailbox,
+            event_id: gpu.interrupt().event_id,
+            ..SignalBlock::new(0)
+        };
+        control.put(INACTIVE_SIGNAL, inactive);
+        let invalidation = write_invalidation(gpu, &mut control)?;
+
+        let save_area = allocate_save_area(gpu, sizes, control.address())?;
+        // Firmware keeps the end-of-pipe buffer of a gfx942 AQL queue elsewhere.
+        let eop = (gpu.node().target().version() != (9, 4, 2))
+            .then(|| Allocation::with_flags(gpu.space, MemoryKind::Device, flags::CODE, PAGE))
+            .transpose()?;
+        let request = CreateQueue {
+            queue_type: KFD_IOC_QUEUE_TYPE_COMPUTE_AQL,
+            queue_priority: options.priority.level(),
+            eop_buffer_address: address_of(&eop).get(),
+            eop_buffer_size: eop.as_ref().map_or(0, |eop| eop.size() as u64),
+            ctx_save_restore_address: save_area.address().get(),
+            ctx_save_restore_size: sizes.cwsr_size(),
+            ctl_stack_size: sizes.ctl_stack_size(),
+            ..Default::default()
+        };
+        let buffers = Buffers {
+            ring,
+            control,
+            others: eop.into_iter().chain([save_area]).collect(),
+            scratch: scratch_memory,
+        };
+        let (mut hardware, bell) =
+            HardwareQueue::create(gpu, buffers, [WRITE_INDEX, READ_INDEX], request)?;
+
+        let control = &mut hardware.buffers.control;
+        let doorbell_signal = SignalBlock {
+            kind: SignalBlock::DOORBELL,
+            queue: control.address(),
+            ..SignalBlock::new(bell.address.get() as i64)
+        };
+        control.put(DOORBELL_SIGNAL, doorbell_signal);
+        let reported = gpu
+            .trap_handler
+            .as_ref()
+            .and_then(|handler| handler.claim(bell.index));
+        let exceptions = reported.unwrap_or_else(|| control.at(ERROR_WORD));
+        let stop_code = INACTIVE_SIGNAL + offset_of!(SignalBlock, value);
+        Ok(Self {
+            errors: [exceptions, control.at(stop_code)],
+            hardware,
+            doorbell: bell.doorbell,
+            capacity,
+            priority: request.queue_priority,
+            private_size: scratch.private_size(),
+            invalidation,
+        })
+    }
+
+    /// The slots, indices and doorbell, for a producer. A forked child has none of them.
+    pub fn ring(&self) -> RingMemory<'_> {
+        let Buffers { ring, control, .. } = &self.hardware.buffers;
+        let (write, read) = (control.at(WRITE_INDEX), control.at(READ_INDEX));
+        // SAFETY: the slots were made empty, all of it is mapped for as long as `self` is borrowed,
+        // and firmware keeps to the protocol.
+        unsafe { RingMemory::new(ring.at(0), self.capacity, write, read, self.doorbell) }
+    }
+
+    /// Where the queue's [`QueueDescriptor`] is, for the CPU and for kernels.
+    pub fn descriptor(&self) -> DeviceAddress {
+        self.hardware.buffers.control.address()
+    }
+
+    /// A packet that empties the GPU's caches. Submit it between writing code and running it.
+    pub fn invalidation(&self) -> Packet {
+        self.invalidation
+    }
+
+    /// Why the queue has stopped, as far as memory tells. While it has not, this makes no syscall:
+    /// a page fault or reset shows only after some thread has [checked](Gpu::check) or
+    /// [slept](Gpu::sleep).
+    #[inline]
+    pub fn fault(&self) -> Option<Fault> {
+        let gpu = self.hardware.gpu;
+        gpu.fault().or_else(|| {
+            // SAFETY: this is not a forked child, so the words are mapped.
+            let words = self.errors.map(|word| unsafe { word.as_ref() });
+            let [exceptions, stop_code] = words.map(|word| word.load(Ordering::Acquire));
+            let error = QueueError::new(exceptions, stop_code)?;
+            // A page fault also traps its wave, and is the better report: it has the address.
+            let _ = gpu.check();
+            gpu.fault().or(Some(Fault::Queue(error)))
+        })
+    }
+
+    /// Waits until `signal`, made with this GPU's [interrupt](Gpu::interrupt), is 0. It spins
+    /// briefly, then sleeps. A fault or a timeout is an error.
+    pub fn wait(&self, signal: &Signal, timeout: Duration) -> Result<()> {
+        self.hardware.gpu.wait(signal, timeout, || self.fault())
+    }
+
+    /// The private memory that a dispatch may ask for, in bytes for each work-item. One that asks
+    /// for more stops the queue.
+    pub fn private_size(&self) -> u32 {
+        self.private_size
+    }
+
+    /// Raises [`private_size`](Self::private_size) to at least the size given.
+    ///
+    /// Ioctls: those of an allocation, and `UPDATE_QUEUE` twice. Firmware reads the scratch fields
+    /// when it maps the queue, so the queue is taken off the hardware while they change.
+    ///
+    /// # Safety
+    ///
+    /// No dispatch that uses scratch may be unfinished, or be submitted meanwhile.
+    pub unsafe fn grow_scratch(&mut self, private_size: u32) -> Result<()> {
+        let gpu = self.hardware.gpu;
+        gpu.space.check("grow scratch")?;
+        if private_size <= self.private_size {
+            return Ok(());
+        }
+        let (scratch, memory) = allocate_scratch(gpu, private_size)?;
+        self.schedule(0)?;
+
+        let descriptor = self
+            .hardware
+            .buffers
+            .control
+            .at::<QueueDescriptor>(0)
+            .as_ptr();
+        let mut new = QueueDescriptor::new(DeviceAddress::NULL, 0);
+        scratch.describe(address_of(&memory), &mut new);
+        // SAFETY: the descriptor is mapped and firmware is not running the queue. Producers may be
+        // writing the write index, so only the scratch fields are touched.
+        unsafe {
+            (*descriptor).scratch_resource = new.scratch_resource;
+            (*descriptor).scratch_ring_size = new.scratch_ring_size;
+            (*descriptor).scratch = new.scratch;
+            (*descriptor).scratch_size = new.scratch_size;
+            (*descriptor).scratch_lane_size = new.scratch_lane_size;
+        }
+        fence::stores();
+        self.hardware.buffers.scratch = memory;
+
+        // Until this succeeds the size stays as it was, so that another call tries again.
+        self.schedule(KFD_MAX_QUEUE_PERCENTAGE)?;
+        self.private_size = scratch.private_size();
+        Ok(())
+    }
+
+    /// The driver overwrites every field, so each must be passed again.
+    fn schedule(&self, queue_percentage: u32) -> Result<()> {
+        let ring = &self.hardware.buffers.ring;
+        let mut request = UpdateQueue {
+            ring_base_address: ring.address().get(),
+            ring_size: ring.size() as u32,
+            queue_id: self.hardware.id.expect("only `destroy` takes the id"),
+            queue_percentage,
+            queue_priority: self.priority,
+        };
+        // SAFETY: it is the ring that the queue already has.
+        unsafe { self.hardware.gpu.space.driver().call_raw(&mut request) }
+    }
+
+    /// Stops the queue, as dropping it does. After an error the GPU may still be running its
+    /// packets: the queue's own memory is leaked, and so should be all that they point at.
+    ///
+    /// Ioctl: `DESTROY_QUEUE`, then those that free its memory.
+    pub fn destroy(mut self) -> Result<()> {
+        self.hardware.destroy()
+    }
+}
+
+fn address_of(memory: &Option<Allocation>) -> DeviceAddress {
+    memory
+        .as_ref()
+        .map_or(DeviceAddress::NULL, Allocation::address)
+}
+
+fn describe(
+    gpu: &Gpu,
+    ring: DeviceAddress,
+    capacity: Capacity,
+    control: DeviceAddress,
+    options: &QueueOptions,
+) -> QueueDescriptor {
+    static QUEUES: AtomicU64 = AtomicU64::new(0);
+    let [group_aperture_high, private_aperture_high] = gpu.apertures();
+    let mut descriptor = QueueDescriptor {
+        id: QUEUES.fetch_add(1, Ordering::Relaxed),
+        doorbell_signal: control.offset(DOORBELL_SIGNAL as u64),
+        inactive_signal: control.offset(INACTIVE_SIGNAL as u64),
+        group_aperture_high,
+        private_aperture_high,
+        max_cu_id: gpu.node().compute_units() - 1,
+        max_wave_id: gpu.node().shape.waves_per_unit - 1,
+        ..QueueDescriptor::new(ring, capacity.get() as u32)
+    };
+    if options.profiling {
+        descriptor.properties |= QueueDescriptor::PROFILING;
+    }
+    descriptor
+}
+
+fn write_invalidation(gpu: &Gpu, control: &mut Allocation) -> Result<Packet> {
+    let commands = match gpu.node().target().major() {
+        9 => INVALIDATE_GFX9,
+        _ => INVALIDATE_GFX10,
+    };
+    control.put_all(INVALIDATION, commands);
+    let address = control.address().offset(INVALIDATION as u64);
+    let packet = IndirectBuffer::new(address, commands.len() as u32).map(Packet::from);
+    packet.ok_or_else(|| Error::invalid("create a queue", "an address is beyond 48 bits"))
+}
+
+fn allocate_save_area(gpu: &Gpu, sizes: SaveArea, control: DeviceAddress) -> Result<Allocation> {
+    let size = sizes.total_size();
+    let mut area = Allocation::with_flags(gpu.space, MemoryKind::Host, flags::SAVE_AREA, size)?;
+    let errors = SaveAreaHeader {
+        err_payload_addr: control.offset(ERROR_WORD as u64).get(),
+        err_event_id: gpu.interrupt().event_id,
+        ..Default::default()
+    };
+    for (offset, header) in sizes.headers(errors) {
+        area.put(offset, header);
+    }
+    Ok(area)
+}
+
+fn allocate_scratch(gpu: &Gpu, private_size: u32) -> Result<(Scratch, Option<Allocation>)> {
+    let scratch = Scratch::new(&gpu.node().shape, private_size).ok_or_else(|| {
+        let most = gpu.node().max_private_size();
+        let cause =
+            format!("{private_size} bytes for each work-item is more than the GPU's {most}");
+        Error::invalid("allocate scratch", cause)
+    })?;
+    let bytes = scratch.bytes();
+    let allocate = || Allocation::with_flags(gpu.space, MemoryKind::Device, flags::DEVICE, bytes);
+    Ok((scratch, (bytes > 0).then(allocate).transpose()?))
+}
