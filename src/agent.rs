@@ -4,6 +4,7 @@ use crate::backend::{self, Backend};
 use crate::fork::Process;
 use crate::memory::Graveyard;
 use crate::signal::SignalPool;
+use crate::track::Reactor;
 use crate::{AgentKind, Error, Feature, Result, Selector, Support};
 use std::fmt;
 use std::mem::ManuallyDrop;
@@ -28,6 +29,7 @@ pub(crate) struct Shared {
 /// What a forked child must not tear down, in the order in which the parent does.
 pub(crate) struct Owned {
     pub(crate) graveyard: Graveyard,
+    pub(crate) reactor: Reactor,
     pub(crate) signals: SignalPool,
     backend: Box<dyn Backend>,
 }
@@ -83,6 +85,7 @@ impl Agent {
             code_epoch: AtomicU64::new(0),
             owned: ManuallyDrop::new(Owned {
                 graveyard: Graveyard::default(),
+                reactor: Reactor::default(),
                 signals: SignalPool::default(),
                 backend,
             }),

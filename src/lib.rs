@@ -27,11 +27,12 @@ pub use launch::{
     Parameter, Step,
 };
 pub use memory::{
-    Budget, Buffer, Device, Host, HostBuffer, MemoryKind, Slice, SliceMut, View, ViewMut,
+    Budget, Buffer, Device, Host, HostBuffer, HostVisible, Imported, MemoryKind, Pool, Refused,
+    Slice, SliceMut, View, ViewMut,
 };
 pub use module::Module;
 pub use program::Program;
-pub use queue::{Priority, Queue, QueueBuilder, SharedQueue};
+pub use queue::{CopyQueue, Priority, Queue, QueueBuilder, SharedQueue};
 pub use selector::{AgentKind, Selector};
 pub use signal::Signal;
-pub use track::{Completion, Wait};
+pub use track::{Completion, Span, Trace, Wait};

@@ -15,6 +15,16 @@ pub enum Device {}
 #[derive(Clone, Copy, Debug)]
 pub enum Host {}
 
+/// The kinds of [`Buffer`] that the host can [view](Buffer::view) in place.
+pub trait HostVisible: sealed::Sealed {}
+
+pub(super) mod sealed {
+    pub trait Sealed {}
+}
+
+impl sealed::Sealed for Host {}
+impl HostVisible for Host {}
+
 /// A [`Buffer`] in host memory.
 pub type HostBuffer<T> = Buffer<T, Host>;
 
@@ -60,27 +70,37 @@ impl Agent {
 impl<T: Pod, M> Buffer<T, M> {
     fn allocate(agent: &Agent, len: usize, kind: MemoryKind) -> Result<Self> {
         let memory = agent.allocate(len.saturating_mul(size_of::<T>()), kind)?;
-        Self::over(Handle::new(agent, memory), len)
+        Self::whole(Handle::new(agent, memory), len)
     }
 
     /// A buffer over the first `len` elements of `handle`'s memory, which has that many.
-    pub(super) fn over(handle: Handle, len: usize) -> Result<Self> {
-        const { assert!(size_of::<T>() != 0, "a buffer's elements must have a size") };
-        if handle
+    pub(super) fn whole(handle: Handle, len: usize) -> Result<Self> {
+        Self::over(handle, 0, len)
+    }
+
+    /// A buffer over `len` elements from `offset` bytes into `handle`'s memory, which has them.
+    pub(super) fn over(handle: Handle, offset: usize, len: usize) -> Result<Self> {
+        let host = handle
             .memory
             .host()
-            .is_some_and(|host| !host.cast::<T>().is_aligned())
-        {
+            .map(|host| host.as_ptr().wrapping_add(offset));
+        if host.is_some_and(|host| !host.cast::<T>().is_aligned()) {
             return Err(Error::Invalid(
                 "the memory is not aligned for the element type",
             ));
         }
-        Ok(Self {
-            address: handle.memory.address(),
+        Ok(Self::aligned(handle, offset, len))
+    }
+
+    /// As [`over`](Self::over), where the host's side is known to be aligned.
+    pub(super) fn aligned(handle: Handle, offset: usize, len: usize) -> Self {
+        const { assert!(size_of::<T>() != 0, "a buffer's elements must have a size") };
+        Self {
+            address: handle.memory.address().offset(offset as u64),
             handle,
             len,
             element: PhantomData,
-        })
+        }
     }
 
     fn holding(mut self, data: &[T]) -> Result<Self> {
@@ -171,7 +191,7 @@ impl<T: Pod, M> Buffer<T, M> {
         self.handle.share_with(peer)
     }
 
-    fn element_address(&self, start: usize, count: usize) -> Result<DeviceAddress> {
+    pub(super) fn element_address(&self, start: usize, count: usize) -> Result<DeviceAddress> {
         checked_range(start..start.saturating_add(count), self.len)?;
         Ok(self.address.offset((start * size_of::<T>()) as u64))
     }

@@ -1,13 +1,18 @@
 //! Memory that devices can reach, and the tracking that keeps the host off it while they do.
 
 mod buffer;
+mod dma_buf;
 mod graveyard;
+mod import;
+mod pool;
 mod resource;
 mod slice;
 mod view;
 
-pub use buffer::{Buffer, Device, Host, HostBuffer};
+pub use buffer::{Buffer, Device, Host, HostBuffer, HostVisible};
 pub(crate) use graveyard::Graveyard;
+pub use import::{Imported, Refused};
+pub use pool::Pool;
 pub(crate) use resource::{Handle, Patience, Resource};
 pub use slice::{Slice, SliceMut};
 pub use view::{View, ViewMut};

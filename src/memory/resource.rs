@@ -1,5 +1,6 @@
 //! Memory together with the record of who uses it.
 
+use super::import::Lender;
 use crate::agent::AgentId;
 use crate::backend::Memory;
 use crate::track::lanes;
@@ -18,7 +19,10 @@ pub(crate) struct Resource {
     /// How many host accesses are under way, by [`Access`].
     claims: [AtomicUsize; 2],
     peers: OnceLock<Box<Peer>>,
-    pub(crate) memory: Box<dyn Memory>,
+    /// The blocks of a pool share one.
+    pub(crate) memory: Arc<dyn Memory>,
+    /// What imported memory belongs to. It goes after the device's mapping.
+    pub(super) lender: Option<Lender>,
 }
 
 /// A list that only grows, so that a launch can walk it without a lock.
@@ -86,19 +90,55 @@ pub(crate) enum Patience {
 pub(crate) struct Handle {
     resource: Arc<Resource>,
     pub(crate) agent: Agent,
+    /// The blocks of the pool that this one was taken from. They outlive it and do its freeing.
+    pool: Option<Arc<[Handle]>>,
 }
 
 impl Handle {
     pub(crate) fn new(agent: &Agent, memory: Box<dyn Memory>) -> Self {
+        Self::with(agent, memory.into(), None)
+    }
+
+    pub(super) fn with(agent: &Agent, memory: Arc<dyn Memory>, lender: Option<Lender>) -> Self {
         let resource = Arc::new(Resource {
             owner: agent.id(),
             uses: Uses::new(),
             claims: Default::default(),
             peers: OnceLock::new(),
             memory,
+            lender,
         });
-        let agent = agent.clone();
-        Self { resource, agent }
+        Self {
+            resource,
+            agent: agent.clone(),
+            pool: None,
+        }
+    }
+
+    /// A handle to one of a pool's blocks, if it has no other and no work uses it. One thread at a
+    /// time may take from a pool.
+    pub(super) fn take(pool: &Arc<[Self]>, block: usize) -> Option<Self> {
+        let block = &pool[block];
+        if Arc::strong_count(&block.resource) != 1 {
+            return None;
+        }
+        // The last holder's drop released the count, after it had recorded its uses.
+        fence(Ordering::Acquire);
+        if !block.is_free_for(Access::Write) {
+            return None;
+        }
+        // It may have forgotten a view.
+        block
+            .claims
+            .iter()
+            .for_each(|claims| claims.store(0, Ordering::Relaxed));
+        let mut taken = block.clone();
+        taken.pool = Some(pool.clone());
+        Some(taken)
+    }
+
+    pub(super) fn is_pooled(&self) -> bool {
+        self.pool.is_some()
     }
 
     /// Takes the memory for the host, once conflicting work has finished.
@@ -123,10 +163,16 @@ impl Handle {
         Arc::ptr_eq(&self.resource, &other.resource)
     }
 
-    /// Whether no other handle exists, nor the remains of one.
-    pub(crate) fn is_unique(&mut self) -> bool {
+    /// Waits for all work, and takes the lender out if no other handle exists. This handle must then
+    /// be dropped before the lender is used.
+    pub(super) fn take_lender(&mut self) -> Result<Lender> {
+        drop(self.claim(Access::Write, Patience::Wait)?);
         self.agent.0.owned.graveyard.sweep(&self.agent);
-        Arc::get_mut(&mut self.resource).is_some()
+        let resource = Arc::get_mut(&mut self.resource).ok_or(Error::Busy)?;
+        resource
+            .lender
+            .take()
+            .ok_or(Error::Invalid("the buffer was not imported"))
     }
 }
 
@@ -144,7 +190,7 @@ impl Drop for Handle {
     fn drop(&mut self) {
         if self.agent.backend().is_err() {
             mem::forget(self.resource.clone());
-        } else if !self.is_free_for(Access::Write) {
+        } else if !self.is_pooled() && !self.is_free_for(Access::Write) {
             self.agent.0.owned.graveyard.bury(self.resource.clone());
         }
     }

@@ -1,7 +1,7 @@
 //! The host's access to host buffers in place.
 
 use super::resource::Claim;
-use super::{Buffer, Host, Patience, host_start};
+use super::{Buffer, HostVisible, Patience, host_start};
 use crate::{Pod, Result};
 use aql_queue::Access;
 use std::fmt;
@@ -20,7 +20,7 @@ pub struct ViewMut<'b, T> {
     _claim: Claim<'b>,
 }
 
-impl<T: Pod> Buffer<T, Host> {
+impl<T: Pod, M: HostVisible> Buffer<T, M> {
     /// Waits for the work that writes the buffer, then lends its elements.
     pub fn view(&self) -> Result<View<'_, T>> {
         self.lend(Patience::Wait)
@@ -57,7 +57,10 @@ impl<T: Pod> Buffer<T, Host> {
     }
 
     fn elements(&self) -> Result<NonNull<[T]>> {
-        let start = host_start(&*self.handle.memory)?;
+        let memory = &*self.handle.memory;
+        let offset = self.address().get() - memory.address().get();
+        // SAFETY: the buffer lies within its memory.
+        let start = unsafe { host_start(memory)?.add(offset as usize) };
         Ok(NonNull::slice_from_raw_parts(start.cast(), self.len()))
     }
 }

@@ -1,10 +1,12 @@
 //! Queues: the public types, and behind them the one submit path that serves every agent.
 
 mod builder;
+mod copy;
 mod replay;
 mod submit;
 
 pub use builder::{Priority, QueueBuilder};
+pub use copy::CopyQueue;
 
 use crate::track::Track;
 use crate::{
@@ -66,8 +68,9 @@ macro_rules! queue {
 
             /// Publishes every launch of `batch`, or none, with one doorbell and one completion.
             ///
-            /// A batch longer than the ring goes in parts and waits for room between them. If the
-            /// host holds a conflicting view of one of its buffers, the answer is [`Error::Busy`].
+            /// If the host holds a conflicting view of one of its buffers, the answer is
+            /// [`Error::Busy`]. A batch longer than the ring goes in parts and waits for room
+            /// between them; an error then leaves the earlier parts submitted.
             ///
             /// # Safety
             ///
@@ -148,8 +151,7 @@ macro_rules! queue {
             /// Lets the queues of `peer` wait for this one's work. Needs
             /// [`Feature::PeerAccess`](crate::Feature::PeerAccess).
             pub fn share_with(&self, peer: &Agent) -> Result<()> {
-                self.core.track.alive()?;
-                self.core.track.signals.share_with(peer)
+                self.core.track.share_with(peer)
             }
 
             /// The ring, for watching its indices and headers.

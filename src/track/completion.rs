@@ -9,6 +9,9 @@ use std::time::Duration;
 ///
 /// It is only a name for that work. It borrows and owns nothing, so it may be ignored, copied,
 /// sent to another thread or kept after its queue is gone, and the queue neither knows nor cares.
+///
+/// It is also a [`Future`], for any executor. The first one that has to wait starts a thread, which
+/// sleeps on the agent's behalf. Dropping the future cancels only the waiting.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Completion {
     pub(super) lane: Lane,
@@ -23,6 +26,19 @@ impl Track {
             stamp: self.stamp(index),
         }
     }
+
+    /// Whether the work at `index` has finished, or the fault that came before it could.
+    #[inline]
+    pub(super) fn poll(&self, index: PacketIndex) -> Result<bool> {
+        let complete = || self.timeline.is_complete(index);
+        if complete() {
+            return Ok(true);
+        }
+        match self.patrol() {
+            Err(_) if complete() => Ok(true),
+            health => health.map(|()| false),
+        }
+    }
 }
 
 impl Completion {
@@ -30,17 +46,7 @@ impl Completion {
     /// [`Wait::Spin`], it makes a syscall only when the queue has stalled for a second.
     #[inline]
     pub fn poll(self) -> Result<bool> {
-        let polled = self.with_track(|track, index| {
-            let complete = || track.timeline.is_complete(index);
-            if complete() {
-                return Ok(true);
-            }
-            track
-                .patrol()
-                .map(|()| false)
-                .or_else(|fault| complete().then_some(true).ok_or(fault))
-        })?;
-        Ok(polled.unwrap_or(true))
+        Ok(self.with_track(Track::poll)?.unwrap_or(true))
     }
 
     /// Waits for the work, in the queue's [manner](crate::QueueBuilder::wait) and up to its

@@ -2,14 +2,18 @@
 //! between queues. Every kind of queue has one [`Track`], which other threads find by its lane.
 
 mod completion;
+mod future;
 mod label;
 pub(crate) mod lanes;
 mod order;
+mod trace;
 mod wait;
 
 pub use completion::Completion;
+pub(crate) use future::Reactor;
 pub(crate) use label::Label;
 pub(crate) use order::Barriers;
+pub use trace::{Span, Trace};
 pub use wait::Wait;
 pub(crate) use wait::WaitPolicy;
 
@@ -139,6 +143,12 @@ impl Drop for Owner {
 impl Track {
     pub(crate) fn agent(&self) -> &Agent {
         &self.signals.agent
+    }
+
+    /// Lets the queues of `peer` wait on our signals.
+    pub(crate) fn share_with(&self, peer: &Agent) -> Result<()> {
+        self.alive()?;
+        self.signals.share_with(peer)
     }
 
     /// The stamp of the work at `index`.

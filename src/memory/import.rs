@@ -1,0 +1,208 @@
+//! Letting a device use ordinary memory where it is.
+
+use super::buffer::sealed::Sealed;
+use super::{Buffer, Handle, HostBuffer, HostVisible, MemoryKind, checked_range};
+use crate::backend::Memory;
+use crate::{Agent, Error, Feature, Pod, Result};
+use std::any::Any;
+use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
+use std::ops::RangeBounds;
+use std::ptr::NonNull;
+use std::{error, fmt};
+
+/// Marks a [`Buffer`] over the memory of an `O`, such as a `Vec`, which it can
+/// [give back](Buffer::into_inner).
+#[derive(Debug)]
+pub struct Imported<O>(PhantomData<fn(O) -> O>);
+
+impl<O> Sealed for Imported<O> {}
+impl<O> HostVisible for Imported<O> {}
+
+/// An error, together with the value that the failed call was given.
+pub struct Refused<V> {
+    error: Error,
+    value: V,
+}
+
+impl<V> Refused<V> {
+    /// Why the call failed.
+    pub fn error(&self) -> &Error {
+        &self.error
+    }
+
+    /// The value, as it was.
+    pub fn into_inner(self) -> V {
+        self.value
+    }
+}
+
+/// The owner of imported memory. It is kept as a raw pointer because moving a `Box` would assert
+/// that nothing else points into it.
+pub(super) struct Lender(NonNull<dyn Any + Send>);
+
+// SAFETY: it owns a `Send` value.
+unsafe impl Send for Lender {}
+// SAFETY: a shared reference gives no access to the value.
+unsafe impl Sync for Lender {}
+
+impl Lender {
+    /// # Safety
+    ///
+    /// The value must be an `O`.
+    unsafe fn into_inner<O>(self) -> O {
+        // SAFETY: the pointer came from a `Box<O>`, and `drop` will not see it again.
+        *unsafe { Box::from_raw(ManuallyDrop::new(self).0.cast::<O>().as_ptr()) }
+    }
+}
+
+impl Drop for Lender {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from a `Box`, and the memory that it lent is no longer in use.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+impl Agent {
+    /// Lets the device use `owner`'s elements where they are: a `Vec`, a boxed slice, a writable
+    /// memory-mapped file. Nothing is copied, ever. Needs [`Feature::HostImport`].
+    ///
+    /// Any alignment will do. The device is given whole pages, so a kernel that strays can reach
+    /// the neighbouring bytes.
+    pub fn import<T: Pod, O>(&self, owner: O) -> Result<Buffer<T, Imported<O>>, Refused<O>>
+    where
+        O: AsMut<[T]> + Send + 'static,
+    {
+        self.import_as(Feature::HostImport, owner)
+    }
+
+    /// Like [`import`](Self::import), but the driver may move the pages to the device, as
+    /// [`prefetch`](Buffer::prefetch) asks it to, and back when the host touches them. Needs
+    /// [`Feature::Prefetch`].
+    pub fn import_movable<T: Pod, O>(&self, owner: O) -> Result<Buffer<T, Imported<O>>, Refused<O>>
+    where
+        O: AsMut<[T]> + Send + 'static,
+    {
+        self.import_as(Feature::Prefetch, owner)
+    }
+
+    /// Like [`import`](Self::import), for memory that the buffer does not own, such as a
+    /// `&mut [T]`. Drivers refuse memory that is mapped read-only.
+    ///
+    /// # Safety
+    ///
+    /// `elements` must stay allocated and initialised until the buffer, and every batch that holds
+    /// it, is dropped with all its work finished. Until then the host may access it other than
+    /// through the buffer only while no conflicting work is unfinished and no view exists.
+    pub unsafe fn import_borrowed<T: Pod>(&self, elements: *mut [T]) -> Result<HostBuffer<T>> {
+        let elements = NonNull::new(elements).ok_or(Error::Invalid("the pointer is null"))?;
+        // SAFETY: the caller keeps the memory until the buffer's is freed.
+        let memory = unsafe { self.map(Feature::HostImport, elements) }?;
+        Buffer::whole(Handle::new(self, memory), elements.len())
+    }
+
+    fn import_as<T: Pod, O>(
+        &self,
+        feature: Feature,
+        owner: O,
+    ) -> Result<Buffer<T, Imported<O>>, Refused<O>>
+    where
+        O: AsMut<[T]> + Send + 'static,
+    {
+        let mut owner = NonNull::from(Box::leak(Box::new(owner)));
+        let lender = Lender(owner);
+        // SAFETY: the owner is neither moved nor touched again while `lender` lives, so this one
+        // exclusive borrow lasts that long, whatever the type does.
+        let elements = NonNull::from(unsafe { owner.as_mut() }.as_mut());
+        // SAFETY: a resource drops its lender after its memory.
+        match unsafe { self.map(feature, elements) } {
+            Ok(memory) => {
+                let handle = Handle::with(self, memory.into(), Some(lender));
+                Ok(Buffer::aligned(handle, 0, elements.len()))
+            }
+            Err(error) => {
+                // SAFETY: the lender was made from an `O` above.
+                let value = unsafe { lender.into_inner() };
+                Err(Refused { error, value })
+            }
+        }
+    }
+
+    /// # Safety
+    ///
+    /// `elements` must stay allocated until the result is dropped.
+    unsafe fn map<T: Pod>(
+        &self,
+        feature: Feature,
+        elements: NonNull<[T]>,
+    ) -> Result<Box<dyn Memory>> {
+        const {
+            assert!(
+                align_of::<T>() <= 4096,
+                "elements cannot be aligned beyond a page"
+            )
+        };
+        let backend = self.backend_with(feature)?;
+        let (bytes, start) = (elements.len() * size_of::<T>(), elements.cast());
+        self.0.owned.graveyard.sweep(self);
+        match feature {
+            _ if bytes == 0 => self.allocate(0, MemoryKind::Host),
+            // SAFETY: the caller keeps the range mapped.
+            Feature::Prefetch => unsafe { backend.import_movable(start, bytes) },
+            // SAFETY: as above.
+            _ => unsafe { backend.import_host(start, bytes) },
+        }
+    }
+}
+
+impl<T: Pod, O: 'static> Buffer<T, Imported<O>> {
+    /// Waits for the buffer's work, takes the memory from the device and gives its owner back.
+    /// Says [`Error::Busy`] if a batch still holds the buffer.
+    pub fn into_inner(mut self) -> Result<O, Refused<Self>> {
+        match self.handle.take_lender() {
+            Ok(lender) => {
+                drop(self);
+                // SAFETY: only `import_as` makes this type of buffer, with a lender of an `O`.
+                Ok(unsafe { lender.into_inner() })
+            }
+            Err(error) => Err(Refused { error, value: self }),
+        }
+    }
+
+    /// Asks the driver to move the pages of `range` to the device, for a buffer from
+    /// [`Agent::import_movable`]. It blocks while they move, so it is set-up; and it is a wish,
+    /// which the driver may decline without saying so.
+    pub fn prefetch(&self, range: impl RangeBounds<usize>) -> Result<()> {
+        self.agent().backend_with(Feature::Prefetch)?;
+        let range = checked_range(range, self.len())?;
+        if range.is_empty() {
+            return Ok(());
+        }
+        let from = self.element_address(range.start, range.len())?;
+        self.handle
+            .memory
+            .prefetch(from, range.len() * size_of::<T>())
+    }
+}
+
+impl<V> From<Refused<V>> for Error {
+    fn from(refused: Refused<V>) -> Self {
+        refused.error
+    }
+}
+
+impl<V> fmt::Debug for Refused<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Refused")
+            .field("error", &self.error)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<V> fmt::Display for Refused<V> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl<V> error::Error for Refused<V> {}
