@@ -1,0 +1,73 @@
+//! Clang's offload bundle: a table of files, one for each target.
+
+use std::borrow::Cow;
+
+use crate::budget::Budget;
+use crate::error::{Error, Result, malformed};
+use crate::{compression, elf};
+
+const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
+
+/// Calls `visit` with the code objects of each bundle in turn. A bare code object is a bundle of one.
+pub(crate) fn for_each(
+    file: &[u8],
+    budget: &mut Budget,
+    mut visit: impl FnMut(&[&[u8]], &mut Budget) -> Result<()>,
+) -> Result<()> {
+    if elf::is_code_object(file) {
+        return visit(&[file], budget);
+    }
+    let mut rest = elf::embedded_bundles(file)?;
+    if !rest.starts_with(MAGIC) && !rest.starts_with(compression::MAGIC) {
+        return Err(Error::Unrecognized);
+    }
+    while !rest.is_empty() {
+        let plain = match rest.starts_with(compression::MAGIC) {
+            true => Cow::Owned(compression::decompress(&mut rest, budget)?),
+            false => Cow::Borrowed(rest),
+        };
+        let (objects, length) = read_table(&plain, budget)?;
+        visit(&objects, budget)?;
+        if let Cow::Borrowed(plain) = plain {
+            rest = &plain[length..];
+        }
+        // The linker aligns each bundle with zeros.
+        rest = &rest[rest.iter().take_while(|&&byte| byte == 0).count()..];
+    }
+    Ok(())
+}
+
+/// The code objects of the plain bundle that `bytes` starts with, and the length of that bundle.
+fn read_table<'a>(bytes: &'a [u8], budget: &mut Budget) -> Result<(Vec<&'a [u8]>, usize)> {
+    let table = bytes.strip_prefix(MAGIC);
+    let mut table = table.ok_or_else(|| malformed("expected the start of a bundle"))?;
+    let mut objects = Vec::new();
+    let mut length = 0;
+    for _ in 0..take_size::<8>(&mut table)? {
+        let offset = take_size::<8>(&mut table)?;
+        let size = take_size::<8>(&mut table)?;
+        // The id names the target, but the code object's own header is what counts.
+        let id_length = take_size::<8>(&mut table)?;
+        take(&mut table, id_length)?;
+
+        let entry = bytes.get(offset..).and_then(|tail| tail.get(..size));
+        let entry = entry.ok_or_else(|| malformed("an entry lies outside its bundle"))?;
+        length = length.max(offset + size);
+        if elf::is_code_object(entry) {
+            budget.push("the bundle's table", &mut objects, entry)?;
+        }
+    }
+    Ok((objects, length.max(bytes.len() - table.len())))
+}
+
+pub(crate) fn take<'a>(bytes: &mut &'a [u8], count: usize) -> Result<&'a [u8]> {
+    let taken = bytes.split_off(..count);
+    taken.ok_or_else(|| malformed("the bundle ends early"))
+}
+
+/// Takes a little-endian number of `N` bytes.
+pub(crate) fn take_size<const N: usize>(bytes: &mut &[u8]) -> Result<usize> {
+    let mut wide = [0; 8];
+    wide[..N].copy_from_slice(take(bytes, N)?);
+    Ok(u64::from_le_bytes(wide).try_into().unwrap_or(usize::MAX))
+}

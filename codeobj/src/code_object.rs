@@ -1,0 +1,147 @@
+//! One code object: its kernels, its globals and its image.
+
+use std::fmt;
+
+use object::LittleEndian as LE;
+use object::elf::SHT_DYNSYM;
+use object::read::elf::FileHeader;
+
+use crate::budget::Budget;
+use crate::error::{Error, Result, malformed};
+use crate::image::Layout;
+use crate::kernel::DESCRIPTOR_SUFFIX;
+use crate::relocation::{self, Relocation};
+use crate::{Global, Kernel, Target, elf, global, metadata};
+
+/// Machine code and data for one target. A [`Reader`](crate::Reader) makes these.
+#[derive(Clone)]
+pub struct CodeObject {
+    file: Vec<u8>,
+    target: Target,
+    version: u8,
+    layout: Layout,
+    /// An error here stops only loading, so that such an object can still be inspected.
+    relocations: Result<Vec<Relocation>>,
+    kernels: Vec<Kernel>,
+    globals: Vec<Global>,
+}
+
+impl CodeObject {
+    /// The largest image that is accepted: 2 GiB.
+    pub const MAX_IMAGE_SIZE: u64 = 2 << 30;
+
+    pub(crate) fn parse(bytes: &[u8], budget: &mut Budget) -> Result<Self> {
+        let (target, version) = elf::identify(bytes)?;
+        let mut file = budget.vec("the code objects", bytes.len())?;
+        file.extend_from_slice(bytes);
+
+        let header = elf::Header::parse(bytes).map_err(malformed)?;
+        let segments = header.program_headers(LE, bytes).map_err(malformed)?;
+        let sections = header.sections(LE, bytes).map_err(malformed)?;
+        let symbols = sections.symbols(LE, bytes, SHT_DYNSYM).map_err(malformed)?;
+        let layout = Layout::parse(segments, bytes, budget)?;
+        let mut globals = global::parse(&symbols, &layout, budget)?;
+
+        let mut kernels = Vec::new();
+        let mut has_constructors = false;
+        metadata::for_each_kernel(segments, bytes, budget, |metadata, budget| {
+            has_constructors |= metadata.kind == "init";
+            let kernel = Kernel::parse(metadata, &globals, &layout, bytes, budget)?;
+            budget.push("the kernels", &mut kernels, kernel)
+        })?;
+        for kernel in &mut kernels {
+            kernel.needs_constructors = has_constructors;
+        }
+        globals.retain(|global| !global.name().ends_with(DESCRIPTOR_SUFFIX));
+
+        Ok(Self {
+            relocations: relocation::parse(&sections, bytes, &layout, &symbols, budget),
+            file,
+            target,
+            version,
+            layout,
+            kernels,
+            globals,
+        })
+    }
+
+    /// What it was compiled for.
+    pub fn target(&self) -> Target {
+        self.target
+    }
+
+    /// The code object version: 4, 5 or 6.
+    pub fn version(&self) -> u8 {
+        self.version
+    }
+
+    /// The ELF file itself, out of any bundle, as other loaders and tools take it.
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.file
+    }
+
+    /// Its kernels, in the order of the metadata.
+    pub fn kernels(&self) -> &[Kernel] {
+        &self.kernels
+    }
+
+    /// The kernel of this name, or an error that lists the others.
+    pub fn kernel(&self, name: &str) -> Result<&Kernel> {
+        let kernel = self.kernels.iter().find(|kernel| kernel.name() == name);
+        kernel.ok_or_else(|| Error::UnknownKernel {
+            name: name.to_owned(),
+            present: self.kernels.iter().map(|k| k.name().to_owned()).collect(),
+        })
+    }
+
+    /// The variables that it exports, sorted by name.
+    pub fn globals(&self) -> &[Global] {
+        &self.globals
+    }
+
+    /// The exported variable of this name, or an error that lists the others.
+    pub fn global(&self, name: &str) -> Result<&Global> {
+        global::find(&self.globals, name).ok_or_else(|| Error::UnknownGlobal {
+            name: name.to_owned(),
+            present: self.globals.iter().map(|g| g.name().to_owned()).collect(),
+        })
+    }
+
+    /// The bytes of executable, writable GPU memory that it needs: whole 4 KiB pages, the last of
+    /// them a spare one for instruction prefetch.
+    pub fn image_size(&self) -> u64 {
+        self.layout.size
+    }
+
+    /// The alignment that this memory needs: 4 KiB unless the source asks for more.
+    pub fn image_align(&self) -> u64 {
+        self.layout.align
+    }
+
+    /// What that memory has to hold if the GPU sees it at `base`.
+    ///
+    /// Fails if `base` is misaligned, a symbol is undefined or a relocation cannot be applied.
+    pub fn image(&self, base: u64) -> Result<Vec<u8>> {
+        let Layout { size, align, .. } = self.layout;
+        if !base.is_multiple_of(align) || base.checked_add(size).is_none() {
+            return Err(Error::BadBase { base, align });
+        }
+        let relocations = self.relocations.as_ref().map_err(Error::clone)?;
+        let mut image = self.layout.load(&self.file)?;
+        for relocation in relocations {
+            relocation.apply(&mut image, base);
+        }
+        Ok(image)
+    }
+}
+
+impl fmt::Debug for CodeObject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CodeObject")
+            .field("target", &self.target)
+            .field("version", &self.version)
+            .field("kernels", &self.kernels)
+            .field("globals", &self.globals)
+            .finish_non_exhaustive()
+    }
+}
