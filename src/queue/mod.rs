@@ -109,6 +109,9 @@ macro_rules! queue {
             /// The packet must be valid for the agent, and running it must be sound. All that it
             /// points to must stay alive, and out of the host's way, until it has completed. A kernel
             /// must have been [prepared](Self::prepare) on this queue.
+            ///
+            /// Raw packets take a slot as soon as the device has fetched it. Some kernels read their
+            /// own packet in place, so do not get a whole ring ahead of one that has not completed.
             #[inline(always)]
             pub unsafe fn submit_packet(
                 &$($mut)? self,

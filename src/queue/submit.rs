@@ -230,9 +230,11 @@ impl<'q, P: Mode> Submitter<'q, P> {
             && let Some(invalidation) = core.dispatcher.invalidation()
         {
             let epoch = core.track.agent().0.code_epoch.load(Ordering::Acquire);
-            // SAFETY: the back end keeps the first packet's commands. The second holds back even a
-            // launch without the barrier bit until they have run.
-            unsafe { self.packets(&[invalidation, Barrier::DRAIN.into()]) }?;
+            // The barrier holds back even a launch without the barrier bit.
+            self.publish_tracked(2, |slots| {
+                slots.push(invalidation);
+                slots.push(Barrier::DRAIN);
+            })?;
             core.code_epoch.fetch_max(epoch, Ordering::Release);
         }
         Ok(())
