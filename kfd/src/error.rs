@@ -37,7 +37,7 @@ pub enum ErrorKind {
         kind: MemoryKind,
         /// How many bytes were asked for.
         requested: u64,
-        /// The driver's estimate of what is left, where it has one.
+        /// An estimate of what was left, if one could be had.
         available: Option<u64>,
     },
     /// The driver ran out of queues, doorbells, events or memory of its own.

@@ -59,16 +59,36 @@ const QUEUE_ERRORS: &[(u32, u64, &str)] = &[
     (EC_QUEUE_PACKET_DISPATCH_REGISTER_INVALID, 0x80, "a workgroup needs too many registers"),
     (EC_QUEUE_PACKET_VENDOR_UNSUPPORTED, 0x100, "a vendor packet is not supported"),
     (0, 0x401, "a dispatch needs more scratch than the queue has"),
+    (0, QueueError::NOT_RESUMED, "the driver would not resume it after its scratch changed"),
 ];
 
+/// Firmware may also note things there that are no errors, which ROCr passes over too.
+const STOP_CODES: u64 = {
+    let (mut all, mut row) = (0, 0);
+    while row < QUEUE_ERRORS.len() {
+        all |= QUEUE_ERRORS[row].1;
+        row += 1;
+    }
+    all
+};
+
 impl QueueError {
+    /// A stop code of this crate's own.
+    pub(crate) const NOT_RESUMED: u64 = 1 << 62;
+
     /// From the driver's error word and the value of the queue's inactive signal.
     #[inline]
     pub(crate) fn new(exceptions: u64, stop_code: u64) -> Option<Self> {
-        (exceptions | stop_code != 0).then_some(Self {
+        (exceptions != 0 || stop_code & STOP_CODES != 0).then_some(Self {
             exceptions,
             stop_code,
         })
+    }
+
+    /// Whether a running kernel caused it, and not a packet that was refused.
+    pub fn is_from_kernel(&self) -> bool {
+        let waves = (1 << EC_QUEUE_WAVE_APERTURE_VIOLATION) - 1;
+        self.exceptions & waves != 0 || self.stop_code & 0b111 << 29 != 0
     }
 }
 
@@ -150,6 +170,6 @@ mod tests {
             words(1 << 40, 0),
             "the queue stopped (driver 0x10000000000, firmware 0x0)"
         );
-        assert_eq!(QueueError::new(0, 0), None);
+        assert_eq!(QueueError::new(0, 0x10), None);
     }
 }

@@ -8,7 +8,7 @@ use crate::{Error, ErrorKind, Gpu, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Feature {
-    /// The CPU can address the GPU's memory.
+    /// [`MemoryKind::Visible`](crate::MemoryKind::Visible).
     VisibleMemory,
     /// The driver tries to honour [`MemoryKind::Contiguous`](crate::MemoryKind::Contiguous).
     ContiguousMemory,
@@ -16,7 +16,7 @@ pub enum Feature {
     DmabufImport,
     /// [`Memory::export_dmabuf`](crate::Memory::export_dmabuf).
     DmabufExport,
-    /// [`Gpu::prefetch`].
+    /// [`Gpu::import_movable`] and [`Memory::prefetch`](crate::Memory::prefetch).
     Prefetch,
     /// [`Gpu::copy_queue`].
     CopyQueues,

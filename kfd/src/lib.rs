@@ -65,7 +65,7 @@ pub use fault::{Fault, PageFault, QueueError};
 pub use feature::Feature;
 pub use gpu::{ClockSample, Gpu};
 pub use kfd::Kfd;
-pub use memory::{Memory, MemoryKind};
+pub use memory::{Budget, Memory, MemoryKind};
 pub use queue::{ComputeQueue, CopyJob, CopyQueue, Priority, QueueOptions, SaveArea};
 pub use sys::trace;
 pub use topology::{Node, Skipped, Target, Topology};

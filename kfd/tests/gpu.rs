@@ -3,7 +3,7 @@
 use aql_doorbell::Signal;
 use aql_kfd::{CopyJob, ErrorKind, Fault, Gpu, Kfd, Memory, MemoryKind, Priority, QueueOptions};
 use aql_packets::{Barrier, DeviceAddress, Packet, sdma};
-use aql_queue::{Producer, SubmitError};
+use aql_queue::Producer;
 use std::ptr::NonNull;
 use std::thread;
 use std::time::Duration;
@@ -38,17 +38,15 @@ fn contents(memory: &Memory) -> Vec<u8> {
 
 /// Runs jobs whose memory the caller keeps until this returns.
 fn run<'a>(jobs: impl IntoIterator<Item = CopyJob<'a>>) {
-    let (mut queue, (done, address)) = (gpu().copy_queue().unwrap(), signal());
-    let last = CopyJob::copy(address, address, 0)
-        .completing(address)
-        .interrupting();
+    let (queue, (done, address)) = (gpu().copy_queue().unwrap(), signal());
+    let last = CopyJob::nothing().completing(address).interrupting();
     for job in jobs.into_iter().chain([last]) {
-        // SAFETY: the queue is drained or destroyed before this returns.
-        while let Err(error) = unsafe { queue.submit(&job) } {
-            assert_eq!(error, SubmitError::Full);
+        while !queue.has_room(&job) {
             gpu().check().unwrap();
             thread::yield_now();
         }
+        // SAFETY: the queue is drained or destroyed before this returns.
+        unsafe { queue.submit(&job) }.unwrap();
     }
     queue.wait(done, PATIENCE).unwrap();
 }
@@ -66,7 +64,7 @@ fn every_thread_gets_the_same_gpu() {
 fn queues_of_each_priority_wrap_and_grow_scratch() {
     for priority in [Priority::Low, Priority::Normal, Priority::High] {
         let options = QueueOptions::new().capacity(64).priority(priority);
-        let (mut queue, (done, address)) = (gpu().queue(&options).unwrap(), signal());
+        let (queue, (done, address)) = (gpu().queue(&options).unwrap(), signal());
         for private_size in [0, 16, 100] {
             // SAFETY: the queue is idle.
             unsafe { queue.grow_scratch(private_size) }.unwrap();
@@ -80,7 +78,8 @@ fn queues_of_each_priority_wrap_and_grow_scratch() {
             producer.submit_batch(&packets).unwrap();
             queue.wait(done, PATIENCE).unwrap();
         }
-        queue.destroy().unwrap();
+        // SAFETY: nothing more is submitted.
+        unsafe { queue.stop() }.unwrap();
     }
 }
 
@@ -158,22 +157,26 @@ fn copies_and_fills_pass_the_command_limit() {
     from.write(0, &expected).unwrap();
     run([
         CopyJob::copy(to.address(), from.address(), size as u64),
-        CopyJob::fill_bytes(to.address().offset(1), 7, 1),
-        CopyJob::fill(to.address().offset(8), 0x0403_0201, 8).unwrap(),
+        CopyJob::fill(to.address().offset(1), [7; 4], 1),
+        CopyJob::fill(to.address().offset(6), [1, 2, 3, 4], 9),
     ]);
     expected[1] = 7;
-    expected[8..16].copy_from_slice(&[1, 2, 3, 4, 1, 2, 3, 4]);
+    expected[6..15].copy_from_slice(&[3, 4, 1, 2, 3, 4, 1, 2, 3]);
     assert!(contents(&to) == expected);
 }
 
 #[test]
 #[ignore = "needs an AMD GPU"]
 fn the_copy_ring_wraps() {
-    let mut memory = gpu().allocate(MemoryKind::Host, 80_000).unwrap();
-    let (bytes, start) = (pattern(40_000), memory.address());
+    let mut memory = gpu().allocate(MemoryKind::Host, 200).unwrap();
+    let (bytes, start) = (pattern(100), memory.address());
     memory.write(0, &bytes).unwrap();
-    run((0..40_000).map(|at| CopyJob::copy(start.offset(40_000 + at), start.offset(at), 1)));
-    assert!(contents(&memory) == bytes.repeat(2));
+    // Waits that are already over make each job 48 kB long, and all of them over two rings.
+    let (passed, address) = signal();
+    passed.set(0);
+    let after = [address; 2000];
+    run((0..100).map(|at| CopyJob::copy(start.offset(100 + at), start.offset(at), 1).after(&after)));
+    assert_eq!(contents(&memory), bytes.repeat(2));
 }
 
 #[test]
@@ -181,8 +184,8 @@ fn the_copy_ring_wraps() {
 fn a_copy_waits_for_its_signal_and_is_timed() {
     let ((gate, gate_address), (done, address)) = (signal(), signal());
     let memory = gpu().allocate(MemoryKind::Host, 4).unwrap();
-    let (mut queue, after) = (gpu().copy_queue().unwrap(), [gate_address]);
-    let job = CopyJob::fill_bytes(memory.address(), 9, 4).after(&after);
+    let (queue, after) = (gpu().copy_queue().unwrap(), [gate_address]);
+    let job = CopyJob::fill(memory.address(), [9; 4], 4).after(&after);
     // SAFETY: the memory and the signals outlive the queue.
     unsafe { queue.submit(&job.completing(address).timed()) }.unwrap();
     assert!(queue.wait(done, Duration::from_millis(20)).is_err());
@@ -202,9 +205,9 @@ fn an_import_is_written_in_place() {
     let mut bytes = vec![0_u8; 10_000];
     // SAFETY: the vector is left alone until the import is released.
     let import = unsafe { gpu().import(NonNull::from(&mut bytes[3..9_000])) }.unwrap();
-    run([CopyJob::fill_bytes(
+    run([CopyJob::fill(
         import.address(),
-        5,
+        [5; 4],
         import.size() as u64,
     )]);
     import.release().unwrap();

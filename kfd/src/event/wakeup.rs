@@ -17,6 +17,13 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Age(u64);
 
+impl Age {
+    /// The count, which starts at 1 and only grows.
+    pub fn get(self) -> u64 {
+        self.0
+    }
+}
+
 #[derive(Debug)]
 pub(crate) struct Wakeup {
     event: Event,

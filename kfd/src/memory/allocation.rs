@@ -57,7 +57,7 @@ impl Allocation {
         };
         let flags = match kind {
             MemoryKind::Host => flags::HOST,
-            MemoryKind::Device => flags::DEVICE | public,
+            MemoryKind::Device | MemoryKind::Visible => flags::DEVICE | public,
             MemoryKind::Contiguous => flags::DEVICE | public | KFD_IOC_ALLOC_MEM_FLAGS_CONTIGUOUS,
             MemoryKind::Code => flags::CODE | public,
         };
@@ -239,9 +239,7 @@ fn out_of_memory(error: Error, space: &AddressSpace, kind: MemoryKind, size: usi
     if !error.is(Errno::ENOMEM) {
         return error;
     }
-    let available = (kind != MemoryKind::Host)
-        .then(|| space.available_memory().ok())
-        .flatten();
+    let available = space.budget(kind).ok().map(|budget| budget.free);
     let left = available.map_or(String::new(), |bytes| format!(", with {bytes} available"));
     let cause = format!("no room for {size} bytes of {kind}{left}");
     let requested = size as u64;

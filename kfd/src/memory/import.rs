@@ -49,7 +49,7 @@ impl Drop for InPlace {
 }
 
 /// The pages that hold `bytes`.
-fn pages_of(bytes: NonNull<[u8]>, operation: &'static str) -> Result<Range<usize>> {
+pub(super) fn pages_of(bytes: NonNull<[u8]>, operation: &'static str) -> Result<Range<usize>> {
     let start = bytes.cast::<u8>().as_ptr().expose_provenance();
     let end = (start.checked_add(bytes.len())).and_then(|end| end.checked_next_multiple_of(PAGE));
     let end = end.filter(|_| !bytes.is_empty());
@@ -90,14 +90,19 @@ impl Gpu {
             handle: 0,
         };
         // SAFETY: the caller keeps the pages until the handle is freed.
-        unsafe { self.space.driver().call_raw(&mut request) }.map_err(explain_import)?;
+        match unsafe { self.space.driver().call_raw(&mut request) } {
+            // The pages were once movable, which they stay until they are unmapped.
+            Err(error) if error.is(Errno::EADDRINUSE) => {
+                return self.adopt_virtual(bytes, KFD_IOCTL_SVM_ATTR_ACCESS_IN_PLACE);
+            }
+            result => result.map_err(explain_import)?,
+        }
         let allocation = Allocation::adopt(self.space, request.handle, address, pages.len(), place);
         allocation.map_to(self.node())?;
-        Ok(Memory {
-            address: address.offset((bytes.addr().get() - pages.start) as u64),
-            host: Some(bytes.cast()),
-            ..Memory::whole(self, allocation, MemoryKind::Host, bytes.len())
-        })
+        let mut memory = Memory::whole(self, allocation, MemoryKind::Host, bytes.len());
+        memory.address = address.offset((bytes.addr().get() - pages.start) as u64);
+        memory.host = Some(bytes.cast());
+        Ok(memory)
     }
 
     /// Lets the GPU use the whole of a dma-buf, which stays alive as long as the result.
@@ -130,37 +135,6 @@ impl Gpu {
         allocation.map_to(self.node())?;
         Ok(Memory::whole(self, allocation, MemoryKind::Device, size))
     }
-
-    /// Lets the GPU use ordinary memory at its CPU address, and asks the driver to move the pages
-    /// into device memory. They move back when the CPU touches them.
-    ///
-    /// The call blocks for the move, and the driver does not say whether it happened. The pages
-    /// stay known to the driver, and cannot be [imported](Self::import), until they are unmapped.
-    ///
-    /// Ioctl: `SVM`.
-    pub fn prefetch(&self, bytes: NonNull<[u8]>) -> Result<()> {
-        #[repr(C)]
-        struct WithAttributes(Svm, [SvmAttribute; 2]);
-
-        self.space.check("prefetch")?;
-        self.require(Feature::Prefetch, "prefetch")?;
-        let pages = pages_of(bytes, "prefetch")?;
-        let attributes =
-            [KFD_IOCTL_SVM_ATTR_ACCESS, KFD_IOCTL_SVM_ATTR_PREFETCH_LOC].map(|kind| SvmAttribute {
-                kind,
-                value: self.node().gpu_id(),
-            });
-        let header = Svm {
-            start_addr: pages.start as u64,
-            size: pages.len() as u64,
-            op: KFD_IOCTL_SVM_OP_SET_ATTR,
-            nattr: attributes.len() as u32,
-        };
-        let mut request = WithAttributes(header, attributes);
-        let (request, tail) = ((&raw mut request).cast::<Svm>(), size_of_val(&attributes));
-        // SAFETY: the attributes follow the header. Moving pages does not change what they hold.
-        unsafe { self.space.driver().call_with_tail(request, tail) }.map_err(explain_import)
-    }
 }
 
 impl Memory {
@@ -169,19 +143,22 @@ impl Memory {
     /// Ioctl: `EXPORT_DMABUF`.
     pub fn export_dmabuf(&self) -> Result<OwnedFd> {
         self.gpu.require(Feature::DmabufExport, "export")?;
+        let imported = || {
+            Error::new(
+                ErrorKind::Unsupported,
+                "export",
+                "imported host memory cannot be exported",
+            )
+            .try_this("export memory that the GPU allocated")
+        };
         let request = ExportDmabuf {
-            handle: self.allocation.handle(),
+            handle: self.allocation.as_ref().ok_or_else(imported)?.handle(),
             flags: (libc::O_RDWR | libc::O_CLOEXEC) as u32,
             dmabuf_fd: 0,
         };
         let exported = self.gpu.space.driver().call(request);
         let exported = exported.map_err(|error| match error.os_error() {
-            Some(Errno::EPERM) => error
-                .because(
-                    ErrorKind::Unsupported,
-                    "imported host memory cannot be exported",
-                )
-                .try_this("export memory that the GPU allocated"),
+            Some(Errno::EPERM) => imported(),
             _ => error,
         })?;
         // SAFETY: the driver has just opened this descriptor for us.
@@ -189,7 +166,7 @@ impl Memory {
     }
 }
 
-fn explain_import(error: Error) -> Error {
+pub(super) fn explain_import(error: Error) -> Error {
     let (cause, cure) = match error.os_error() {
         Some(Errno::EPERM) => (
             "the memory is read-only, and the driver takes every page for writing",
@@ -200,7 +177,7 @@ fn explain_import(error: Error) -> Error {
             "pass ordinary memory",
         ),
         Some(Errno::EADDRINUSE) => (
-            "the driver cannot both import and prefetch a page",
+            "a page cannot be movable while another import holds it in place",
             "keep the two uses on separate pages",
         ),
         _ => return error,

@@ -1,17 +1,20 @@
 //! Memory that a GPU can reach.
 
 mod allocation;
+mod budget;
 mod import;
 mod mapping;
+mod movable;
 mod space;
 mod transfer;
 
 pub(crate) use allocation::{Allocation, flags};
+pub use budget::Budget;
 pub(crate) use mapping::Mapping;
 pub(crate) use space::AddressSpace;
 pub(crate) use transfer::Transfers;
 
-use crate::{ErrorKind, Gpu, Result};
+use crate::{ErrorKind, Feature, Gpu, Result};
 use aql_packets::DeviceAddress;
 use nix::errno::Errno;
 use std::fmt;
@@ -25,7 +28,9 @@ pub enum MemoryKind {
     Host,
     /// The GPU's own memory (VRAM), coherent only at packet fences.
     Device,
-    /// The same, in one physical block if the driver finds one. It does not say whether it did.
+    /// The same, but the CPU reads and writes it over the PCIe BAR, with no copy engine.
+    Visible,
+    /// Device memory in one physical block if the driver finds one. It does not say whether it did.
     Contiguous,
     /// The GPU's own memory, executable.
     Code,
@@ -36,6 +41,7 @@ impl fmt::Display for MemoryKind {
         f.write_str(match self {
             Self::Host => "host memory",
             Self::Device => "device memory",
+            Self::Visible => "CPU-visible device memory",
             Self::Contiguous => "contiguous device memory",
             Self::Code => "device memory for code",
         })
@@ -48,7 +54,8 @@ impl fmt::Display for MemoryKind {
 #[derive(Debug)]
 pub struct Memory {
     gpu: &'static Gpu,
-    allocation: Allocation,
+    /// `None` for memory that the driver knows only by its addresses, as shared virtual memory.
+    allocation: Option<Allocation>,
     kind: MemoryKind,
     /// An import need not start on a page.
     address: DeviceAddress,
@@ -68,8 +75,10 @@ impl Gpu {
     /// `UNMAP_MEMORY_FROM_GPU` and `FREE_MEMORY_OF_GPU`.
     pub fn allocate(&'static self, kind: MemoryKind, size: usize) -> Result<Memory> {
         self.space.check("allocate")?;
-        if kind == MemoryKind::Contiguous {
-            self.require(crate::Feature::ContiguousMemory, "allocate")?;
+        match kind {
+            MemoryKind::Visible => self.require(Feature::VisibleMemory, "allocate")?,
+            MemoryKind::Contiguous => self.require(Feature::ContiguousMemory, "allocate")?,
+            _ => {}
         }
         let mut memory = Memory::whole(self, Allocation::new(self.space, kind, size)?, kind, size);
         if kind != MemoryKind::Host {
@@ -77,18 +86,6 @@ impl Gpu {
             memory.clear()?;
         }
         Ok(memory)
-    }
-
-    /// The driver's estimate of the device memory that can still be allocated, in bytes.
-    ///
-    /// Ioctl: `AVAILABLE_MEMORY`.
-    pub fn available_memory(&self) -> Result<u64> {
-        self.space.available_memory()
-    }
-
-    /// Whether this GPU can be [given](Memory::share_with) the device memory of `owner`.
-    pub fn reaches(&self, owner: &Gpu) -> bool {
-        self.node() == owner.node() || owner.node().is_linked_to(self.node())
     }
 }
 
@@ -100,13 +97,18 @@ impl Memory {
             address: allocation.address(),
             size,
             host: allocation.host(),
-            allocation,
+            allocation: Some(allocation),
         }
     }
 
     /// Where GPUs see the memory.
     pub fn address(&self) -> DeviceAddress {
         self.address
+    }
+
+    /// What it was allocated as. Imports count as host memory, and dma-bufs as device memory.
+    pub fn kind(&self) -> MemoryKind {
+        self.kind
     }
 
     /// Its size in bytes.
@@ -123,11 +125,15 @@ impl Memory {
         self.host
     }
 
-    /// Lets `peer` use the memory too, at the same address.
+    /// Lets `peer` use the memory too, at the same address. Device memory needs a link between
+    /// the two GPUs.
     ///
     /// Ioctl: `MAP_MEMORY_TO_GPU`, the first time.
     pub fn share_with(&self, peer: &Gpu) -> Result<()> {
-        self.allocation.map_to(peer.node()).map_err(|error| {
+        let Some(allocation) = &self.allocation else {
+            return self.grant(peer);
+        };
+        allocation.map_to(peer.node()).map_err(|error| {
             if !error.is(Errno::EINVAL) || self.kind == MemoryKind::Host {
                 return error;
             }
@@ -140,6 +146,14 @@ impl Memory {
 
     /// Frees the memory, as dropping it does. After an error GPUs may still be able to reach it.
     pub fn release(mut self) -> Result<()> {
-        self.allocation.release()
+        self.allocation.as_mut().map_or(Ok(()), Allocation::release)
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        if self.allocation.is_none() {
+            let _ = self.move_to_host();
+        }
     }
 }

@@ -57,15 +57,6 @@ impl AddressSpace {
     pub(crate) fn kill(&self, fault: Fault) {
         let _ = self.fault.set(fault);
     }
-
-    /// The driver's estimate of the VRAM that all compute processes together may still allocate.
-    pub(crate) fn available_memory(&self) -> Result<u64> {
-        let request = AvailableMemory {
-            gpu_id: self.node.gpu_id(),
-            ..Default::default()
-        };
-        Ok(self.driver().call(request)?.available)
-    }
 }
 
 fn apertures(kfd: &Kfd, node: &Node) -> Result<Apertures> {

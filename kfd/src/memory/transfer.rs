@@ -2,7 +2,7 @@
 //!
 //! Device memory goes through the copy engine, even where the CPU could reach it: reads over the
 //! BAR are slow, and the cache in front of it (HDP) can hold stale data. The BAR serves for code,
-//! so that loading needs no queue, and when no copy queue is to be had.
+//! so that loading needs no queue; when it is asked for; and when no copy queue is to be had.
 
 use super::Allocation;
 use crate::{CopyJob, CopyQueue, Error, ErrorKind, Gpu, Memory, MemoryKind, Result, lock};
@@ -119,7 +119,11 @@ impl Memory {
         if count == 0 {
             return Ok(());
         }
-        let direct = self.kind == MemoryKind::Host || (self.kind == MemoryKind::Code && !reading);
+        let direct = match self.kind {
+            MemoryKind::Host | MemoryKind::Visible => true,
+            MemoryKind::Code => !reading,
+            MemoryKind::Device | MemoryKind::Contiguous => false,
+        };
         let host = match self.host {
             Some(host) if direct => host,
             host => match (self.by_engine(name, offset, &mut transfer), host) {
@@ -144,9 +148,9 @@ impl Memory {
         let result = transfers.run(self.address.offset(offset as u64), transfer);
         if result.is_ok() {
             *slot = Some(transfers);
-        } else if transfers.queue.destroy().is_err() {
+        } else if transfers.queue.stop().is_err() {
             transfers.staging.abandon();
-            self.allocation.abandon();
+            self.allocation.iter().for_each(Allocation::abandon);
         }
         result
     }
@@ -213,7 +217,7 @@ impl Transfers {
         let (device, bytes) = (device.offset(part.start as u64), part.len() as u64);
         let job = match transfer {
             Transfer::Read(_) => CopyJob::copy(host, device, bytes),
-            Transfer::Clear(_) => CopyJob::fill_bytes(device, 0, bytes),
+            Transfer::Clear(_) => CopyJob::fill(device, [0; 4], bytes),
             Transfer::Write(_) => {
                 // SAFETY: a part fits a stage, and the stage's last job has finished.
                 unsafe { transfer.by_cpu(part, staged) };

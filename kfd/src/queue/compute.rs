@@ -3,14 +3,14 @@
 use super::{Buffers, HardwareQueue, QueueOptions, SaveArea, Scratch};
 use crate::memory::{Allocation, flags};
 use crate::sys::*;
-use crate::{Error, Fault, Gpu, MemoryKind, QueueError, Result};
+use crate::{Error, Fault, Gpu, MemoryKind, QueueError, Result, lock};
 use aql_doorbell::{Doorbell, Signal, fence};
 use aql_packets::{DeviceAddress, IndirectBuffer, Packet, QueueDescriptor, SignalBlock};
 use aql_queue::{Capacity, RingMemory};
 use nix::errno::Errno;
 use std::mem::offset_of;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 // The control page starts with the descriptor, which newer firmware takes to be 2,304 bytes long.
@@ -34,7 +34,7 @@ pub struct ComputeQueue {
     doorbell: Doorbell,
     capacity: Capacity,
     priority: u32,
-    private_size: u32,
+    private_size: AtomicU32,
     invalidation: Packet,
     /// The words in which the driver and the firmware report errors.
     errors: [NonNull<AtomicU64>; 2],
@@ -105,7 +105,7 @@ impl ComputeQueue {
             ring,
             control,
             others: eop.into_iter().chain([save_area]).collect(),
-            scratch: scratch_memory,
+            scratch: scratch_memory.into(),
         };
         let (mut hardware, bell) =
             HardwareQueue::create(gpu, buffers, [WRITE_INDEX, READ_INDEX], request)?;
@@ -129,7 +129,7 @@ impl ComputeQueue {
             doorbell: bell.doorbell,
             capacity,
             priority: request.queue_priority,
-            private_size: scratch.private_size(),
+            private_size: scratch.private_size().into(),
             invalidation,
         })
     }
@@ -179,7 +179,7 @@ impl ComputeQueue {
     /// The private memory that a dispatch may ask for, in bytes for each work-item. One that asks
     /// for more stops the queue.
     pub fn private_size(&self) -> u32 {
-        self.private_size
+        self.private_size.load(Ordering::Acquire)
     }
 
     /// Raises [`private_size`](Self::private_size) to at least the size given.
@@ -190,39 +190,54 @@ impl ComputeQueue {
     /// # Safety
     ///
     /// No dispatch that uses scratch may be unfinished, or be submitted meanwhile.
-    pub unsafe fn grow_scratch(&mut self, private_size: u32) -> Result<()> {
-        let gpu = self.hardware.gpu;
-        gpu.space.check("grow scratch")?;
-        if private_size <= self.private_size {
+    pub unsafe fn grow_scratch(&self, private_size: u32) -> Result<()> {
+        const NAME: &str = "grow scratch";
+        if let Some(fault) = self.fault() {
+            return Err(Error::fault(NAME, fault));
+        }
+        let stopped = lock(&self.hardware.stopped);
+        if stopped.is_some() {
+            return Err(Error::invalid(NAME, "the queue has been stopped"));
+        } else if private_size <= self.private_size() {
             return Ok(());
         }
-        let (scratch, memory) = allocate_scratch(gpu, private_size)?;
-        self.schedule(0)?;
+        let (scratch, memory) = allocate_scratch(self.hardware.gpu, private_size)?;
 
-        let descriptor = self
-            .hardware
-            .buffers
-            .control
-            .at::<QueueDescriptor>(0)
-            .as_ptr();
+        let paused = self.schedule(0);
+        if paused.is_ok() {
+            // SAFETY: the queue is off the hardware, and the lock keeps other callers out.
+            unsafe { self.describe_scratch(scratch, address_of(&memory)) };
+            *lock(&self.hardware.buffers.scratch) = memory;
+            self.private_size
+                .store(scratch.private_size(), Ordering::Release);
+        }
+        // Even a pause that failed may have taken effect. A queue left paused must not look alive.
+        let resume = || self.schedule(KFD_MAX_QUEUE_PERCENTAGE);
+        let resumed = resume().or_else(|_| resume());
+        if resumed.is_err() {
+            // SAFETY: this is not a forked child, so the word is mapped.
+            unsafe { self.errors[1].as_ref() }.store(QueueError::NOT_RESUMED, Ordering::Release);
+        }
+        paused.and(resumed)
+    }
+
+    /// # Safety
+    ///
+    /// Nothing else may be using the descriptor's scratch fields.
+    unsafe fn describe_scratch(&self, scratch: Scratch, base: DeviceAddress) {
+        let live = self.descriptor().as_ptr::<QueueDescriptor>();
         let mut new = QueueDescriptor::new(DeviceAddress::NULL, 0);
-        scratch.describe(address_of(&memory), &mut new);
-        // SAFETY: the descriptor is mapped and firmware is not running the queue. Producers may be
-        // writing the write index, so only the scratch fields are touched.
+        scratch.describe(base, &mut new);
+        // SAFETY: the descriptor is mapped. Producers may be writing its write index, so only the
+        // scratch fields are touched.
         unsafe {
-            (*descriptor).scratch_resource = new.scratch_resource;
-            (*descriptor).scratch_ring_size = new.scratch_ring_size;
-            (*descriptor).scratch = new.scratch;
-            (*descriptor).scratch_size = new.scratch_size;
-            (*descriptor).scratch_lane_size = new.scratch_lane_size;
+            (*live).scratch_resource = new.scratch_resource;
+            (*live).scratch_ring_size = new.scratch_ring_size;
+            (*live).scratch = new.scratch;
+            (*live).scratch_size = new.scratch_size;
+            (*live).scratch_lane_size = new.scratch_lane_size;
         }
         fence::stores();
-        self.hardware.buffers.scratch = memory;
-
-        // Until this succeeds the size stays as it was, so that another call tries again.
-        self.schedule(KFD_MAX_QUEUE_PERCENTAGE)?;
-        self.private_size = scratch.private_size();
-        Ok(())
     }
 
     /// The driver overwrites every field, so each must be passed again.
@@ -231,7 +246,7 @@ impl ComputeQueue {
         let mut request = UpdateQueue {
             ring_base_address: ring.address().get(),
             ring_size: ring.size() as u32,
-            queue_id: self.hardware.id.expect("only `destroy` takes the id"),
+            queue_id: self.hardware.id,
             queue_percentage,
             queue_priority: self.priority,
         };
@@ -239,12 +254,16 @@ impl ComputeQueue {
         unsafe { self.hardware.gpu.space.driver().call_raw(&mut request) }
     }
 
-    /// Stops the queue, as dropping it does. After an error the GPU may still be running its
-    /// packets: the queue's own memory is leaked, and so should be all that they point at.
+    /// Stops the queue for good, as dropping it does. After an error the GPU may still be running
+    /// its packets: the queue's own memory is leaked, and so should be all that they point at.
     ///
-    /// Ioctl: `DESTROY_QUEUE`, then those that free its memory.
-    pub fn destroy(mut self) -> Result<()> {
-        self.hardware.destroy()
+    /// Ioctl: `DESTROY_QUEUE`.
+    ///
+    /// # Safety
+    ///
+    /// Nothing may be submitted afterwards, since the doorbell may pass to another queue.
+    pub unsafe fn stop(&self) -> Result<()> {
+        self.hardware.stop()
     }
 }
 

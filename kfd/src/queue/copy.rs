@@ -10,8 +10,8 @@ use aql_queue::SubmitError;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
-/// Holds the commands for a single copy of 146 GiB.
-const RING_SIZE: usize = 1 << 20;
+/// Holds the commands for a single copy of 292 GiB.
+const RING_SIZE: usize = 2 << 20;
 const WORD: u64 = size_of::<u32>() as u64;
 // Places in the control page, on cache lines of their own.
 const WRITE_POINTER: usize = 0;
@@ -27,8 +27,6 @@ pub struct CopyQueue {
     doorbell: Doorbell,
     engine: Engine,
     shortest_submission: u64,
-    /// Words published. The hardware counts bytes, and neither count wraps.
-    written: u64,
     _placeholder: Option<HardwareQueue>,
 }
 
@@ -51,7 +49,7 @@ impl CopyQueue {
                 ring: Allocation::new(gpu.space, MemoryKind::Host, ring_size)?,
                 control: Allocation::new(gpu.space, MemoryKind::Host, PAGE)?,
                 others: Vec::new(),
-                scratch: None,
+                scratch: None.into(),
             };
             let request = CreateQueue {
                 queue_type,
@@ -89,9 +87,13 @@ impl CopyQueue {
             } else {
                 0
             },
-            written: 0,
             _placeholder: placeholder,
         })
+    }
+
+    /// Whether [`submit`](Self::submit) would take `job` now.
+    pub fn has_room(&self, job: &CopyJob<'_>) -> bool {
+        self.fault() != Some(Fault::Forked) && self.lay_out(job, None).is_ok()
     }
 
     /// Submits all of `job` and rings the doorbell, or submits nothing. It makes no syscall, takes
@@ -99,35 +101,44 @@ impl CopyQueue {
     ///
     /// # Safety
     ///
-    /// Every range and signal in the job must be mapped to this GPU and stay so until the job is
-    /// done, and nothing else may use what it writes. This must not be a forked child.
-    pub unsafe fn submit(&mut self, job: &CopyJob<'_>) -> Result<(), SubmitError> {
-        let Buffers { ring, control, .. } = &self.hardware.buffers;
-        // SAFETY: both buffers are mapped while `self` lives, and atomics may be shared with a GPU.
-        let (words, [write, read]) = unsafe {
-            let words =
-                std::slice::from_raw_parts(ring.at(0).as_ptr(), ring.size() / WORD as usize);
-            let pointers =
-                [WRITE_POINTER, READ_POINTER].map(|at| control.at::<AtomicU64>(at).as_ref());
-            (words, pointers)
-        };
-        let fetched = read.load(Ordering::Acquire) / WORD;
+    /// - Every range and signal in the job must be mapped to this GPU and stay so until the job is
+    ///   done, and nothing else may use what it writes.
+    /// - One thread at a time may submit, not after [`stop`](Self::stop), and not in a forked child.
+    pub unsafe fn submit(&self, job: &CopyJob<'_>) -> Result<(), SubmitError> {
+        let ring = &self.hardware.buffers.ring;
+        let count = ring.size() / WORD as usize;
+        // SAFETY: the ring is mapped while `self` lives, and atomics may be shared with a GPU.
+        let words = unsafe { std::slice::from_raw_parts(ring.at(0).as_ptr(), count) };
+        let end = self.lay_out(job, Some(words))? * WORD;
+        self.pointer(WRITE_POINTER).store(end, Ordering::Release);
+        self.doorbell.ring(end);
+        Ok(())
+    }
+
+    /// Where `job` would end. It is written too, if the ring's `words` are given.
+    fn lay_out(&self, job: &CopyJob, words: Option<&[AtomicU32]>) -> Result<u64, SubmitError> {
+        let [start, fetched] =
+            [WRITE_POINTER, READ_POINTER].map(|at| self.pointer(at).load(Ordering::Acquire) / WORD);
+        let size = self.hardware.buffers.ring.size() as u64 / WORD;
         let mut cursor = Cursor {
             words,
-            position: self.written,
+            size,
+            position: start,
             fetched,
         };
         let interrupt = self.hardware.gpu.interrupt();
         let encoded = job.encode(self.engine, interrupt, |command| cursor.push(command));
-        let padded = encoded.and_then(|()| cursor.pad_to(self.written + self.shortest_submission));
-        match padded {
-            None if fetched == self.written => return Err(SubmitError::TooLarge),
-            None => return Err(SubmitError::Full),
-            Some(()) => self.written = cursor.position,
+        match encoded.and_then(|()| cursor.pad_to(start + self.shortest_submission)) {
+            Some(()) => Ok(cursor.position),
+            None if fetched == start => Err(SubmitError::TooLarge),
+            None => Err(SubmitError::Full),
         }
-        write.store(self.written * WORD, Ordering::Release);
-        self.doorbell.ring(self.written * WORD);
-        Ok(())
+    }
+
+    /// Both pointers count bytes, and never wrap.
+    fn pointer(&self, offset: usize) -> &AtomicU64 {
+        // SAFETY: the control page is mapped while `self` lives; callers rule out a forked child.
+        unsafe { self.hardware.buffers.control.at(offset).as_ref() }
     }
 
     /// The fault that has killed the GPU, if any thread has noticed one. Makes no syscall.
@@ -140,18 +151,20 @@ impl CopyQueue {
         self.hardware.gpu.wait(signal, timeout, || self.fault())
     }
 
-    /// Stops the queue, as dropping it does. After an error the engine may still be running, and
-    /// all that its jobs point at should be leaked.
+    /// Stops the queue for good, as dropping it does. After an error the engine may still be
+    /// running, and all that its jobs point at should be leaked.
     ///
-    /// Ioctl: `DESTROY_QUEUE`, then those that free its memory.
-    pub fn destroy(mut self) -> Result<()> {
-        self.hardware.destroy()
+    /// Ioctl: `DESTROY_QUEUE`.
+    pub fn stop(&self) -> Result<()> {
+        self.hardware.stop()
     }
 }
 
 /// Writes commands into the free part of a ring. The engine sees none until they are published.
 struct Cursor<'a> {
-    words: &'a [AtomicU32],
+    /// `None` to only measure.
+    words: Option<&'a [AtomicU32]>,
+    size: u64,
     position: u64,
     fetched: u64,
 }
@@ -159,7 +172,7 @@ struct Cursor<'a> {
 impl Cursor<'_> {
     /// A command is never split over the ring's end.
     fn push(&mut self, command: &[u32]) -> Option<()> {
-        let lap_end = (self.position + 1).next_multiple_of(self.words.len() as u64);
+        let lap_end = (self.position + 1).next_multiple_of(self.size);
         if self.position + command.len() as u64 > lap_end {
             self.pad_to(lap_end)?;
         }
@@ -172,9 +185,10 @@ impl Cursor<'_> {
 
     /// One word stays free, since the engine would take a full ring for an empty one.
     fn put(&mut self, word: u32) -> Option<()> {
-        let size = self.words.len() as u64;
-        (self.position + 1 < self.fetched + size).then(|| {
-            self.words[(self.position & (size - 1)) as usize].store(word, Ordering::Relaxed);
+        (self.position + 1 < self.fetched + self.size).then(|| {
+            if let Some(words) = self.words {
+                words[(self.position & (self.size - 1)) as usize].store(word, Ordering::Relaxed);
+            }
             self.position += 1;
         })
     }
@@ -188,7 +202,8 @@ mod tests {
     fn commands_wrap_whole_and_spare_what_is_unread() {
         let words = [9; 8].map(AtomicU32::new);
         let mut cursor = Cursor {
-            words: &words,
+            words: Some(&words),
+            size: 8,
             position: 14,
             fetched: 12,
         };

@@ -21,7 +21,7 @@ pub struct CopyJob<'a> {
 #[derive(Clone, Copy, Debug)]
 enum Source {
     Memory(DeviceAddress),
-    Word(u32),
+    Pattern([u8; 4]),
 }
 
 impl<'a> CopyJob<'a> {
@@ -37,25 +37,24 @@ impl<'a> CopyJob<'a> {
         }
     }
 
+    /// Moves nothing: a job that only waits, or only signals.
+    pub fn nothing() -> Self {
+        Self::fill(DeviceAddress::NULL, [0; 4], 0)
+    }
+
     /// Copies between two ranges that do not overlap.
     pub fn copy(to: DeviceAddress, from: DeviceAddress, bytes: u64) -> Self {
         Self::new(to, Source::Memory(from), bytes)
     }
 
-    /// Sets every byte of a range.
-    pub fn fill_bytes(to: DeviceAddress, byte: u8, bytes: u64) -> Self {
-        Self::new(to, Source::Word(u32::from_ne_bytes([byte; 4])), bytes)
+    /// Fills a range of any alignment: the byte at address `a` becomes `pattern[a % 4]`.
+    pub fn fill(to: DeviceAddress, pattern: [u8; 4], bytes: u64) -> Self {
+        Self::new(to, Source::Pattern(pattern), bytes)
     }
 
-    /// Repeats `word` over a range. `None` unless the range is whole, aligned words, or the word's
-    /// four bytes are equal.
-    pub fn fill(to: DeviceAddress, word: u32, bytes: u64) -> Option<Self> {
-        let possible = (to.get() | bytes).is_multiple_of(4) || word == word.rotate_left(8);
-        possible.then(|| Self::new(to, Source::Word(word), bytes))
-    }
-
-    /// Starts only once the low 32 bits of each of these signals are 0. The engine does the waiting,
-    /// which needs [`Feature::CopyDependencies`](crate::Feature::CopyDependencies).
+    /// Starts only once the low 32 bits of each of these signals are 0; null ones do not count. The
+    /// engine does the waiting, which needs
+    /// [`Feature::CopyDependencies`](crate::Feature::CopyDependencies).
     pub fn after(self, signals: &'a [DeviceAddress]) -> Self {
         Self {
             after: signals,
@@ -99,41 +98,60 @@ impl<'a> CopyJob<'a> {
         let value = |signal| field(signal, offset_of!(SignalBlock, value));
         let timed = self.completion.filter(|_| self.timed);
 
-        for &signal in self.after {
+        for &signal in self.after.iter().filter(|signal| !signal.is_null()) {
             emit(&sdma::poll(value(signal), 0))?;
         }
-        if let Some(signal) = timed {
-            emit(&sdma::timestamp(field(
-                signal,
-                offset_of!(SignalBlock, start),
-            )))?;
+        let stamp = |offset| timed.map(|signal| sdma::timestamp(field(signal, offset)));
+        stamp(offset_of!(SignalBlock, start))
+            .iter()
+            .try_for_each(|command| emit(command))?;
+        if self.bytes > 0 {
+            engine
+                .acquire()
+                .iter()
+                .try_for_each(|command| emit(command))?;
+            self.encode_transfer(&mut emit)?;
+            engine
+                .release()
+                .iter()
+                .try_for_each(|command| emit(command))?;
         }
-        if let Some(command) = engine.acquire() {
-            emit(&command)?;
-        }
-        for done in (0..self.bytes).step_by(sdma::MAX_BYTES as usize) {
-            let to = self.to.offset(done);
-            let bytes = (self.bytes - done).min(sdma::MAX_BYTES.into()) as u32;
-            match self.source {
-                Source::Memory(from) => emit(&sdma::copy(to, from.offset(done), bytes)?)?,
-                Source::Word(word) => emit(&sdma::fill(to, word, bytes)?)?,
-            }
-        }
-        if let Some(command) = engine.release() {
-            emit(&command)?;
-        }
-        if let Some(signal) = timed {
-            emit(&sdma::timestamp(field(
-                signal,
-                offset_of!(SignalBlock, end),
-            )))?;
-        }
+        stamp(offset_of!(SignalBlock, end))
+            .iter()
+            .try_for_each(|command| emit(command))?;
         if let Some(signal) = self.completion {
             emit(&engine.fence(value(signal), 0))?;
         }
         if self.interrupting {
             emit(&engine.fence(interrupt.mailbox, interrupt.event_id))?;
             emit(&sdma::trap(interrupt.event_id))?;
+        }
+        Some(())
+    }
+
+    fn encode_transfer(&self, mut emit: impl FnMut(&[u32]) -> Option<()>) -> Option<()> {
+        let mut done = 0;
+        while done < self.bytes {
+            let to = self.to.offset(done);
+            let mut bytes = (self.bytes - done).min(sdma::MAX_BYTES.into()) as u32;
+            let phase = to.get() as usize % 4;
+            match self.source {
+                Source::Memory(from) => emit(&sdma::copy(to, from.offset(done), bytes)?)?,
+                // The engine repeats a word only over whole words, so the ends go byte by byte.
+                Source::Pattern(pattern) if phase != 0 || bytes < 4 => {
+                    bytes = 1;
+                    emit(&sdma::fill(
+                        to,
+                        u32::from_le_bytes([pattern[phase]; 4]),
+                        bytes,
+                    )?)?;
+                }
+                Source::Pattern(pattern) => {
+                    bytes -= bytes % 4;
+                    emit(&sdma::fill(to, u32::from_le_bytes(pattern), bytes)?)?;
+                }
+            }
+            done += u64::from(bytes);
         }
         Some(())
     }

@@ -21,6 +21,7 @@ use aql_doorbell::Doorbell;
 use aql_packets::DeviceAddress;
 use nix::errno::Errno;
 use std::ptr::NonNull;
+use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 
 /// A process's doorbells on one GPU, which can only be mapped whole.
@@ -34,15 +35,16 @@ struct Buffers {
     control: Allocation,
     /// Whatever else the hardware uses while the queue exists.
     others: Vec<Allocation>,
-    scratch: Option<Allocation>,
+    scratch: Mutex<Option<Allocation>>,
 }
 
 /// A queue that the driver knows, with the memory that must outlive it.
 #[derive(Debug)]
 struct HardwareQueue {
     gpu: &'static Gpu,
-    /// `None` once destroyed.
-    id: Option<u32>,
+    id: u32,
+    /// What came of destroying it. The driver may have given the id to another queue since.
+    stopped: Mutex<Option<Result<()>>>,
     buffers: Buffers,
 }
 
@@ -76,8 +78,12 @@ impl HardwareQueue {
         // SAFETY: the request points only into `buffers`, which outlive the queue.
         unsafe { gpu.space.driver().call_raw(&mut request) }
             .map_err(|error| explain(error, &request))?;
-        let id = Some(request.queue_id);
-        let queue = Self { gpu, id, buffers };
+        let queue = Self {
+            gpu,
+            id: request.queue_id,
+            stopped: Mutex::default(),
+            buffers,
+        };
         let word = map_doorbell(gpu, request.doorbell_offset)?;
         let bell = Bell {
             // SAFETY: doorbells are aligned, and a GPU never unmaps them.
@@ -89,32 +95,33 @@ impl HardwareQueue {
     }
 
     /// Takes the queue off the hardware, without waiting for its work.
-    fn destroy(&mut self) -> Result<()> {
-        let Some(queue_id) = self.id.take() else {
-            return Ok(());
+    fn stop(&self) -> Result<()> {
+        let driver = self.gpu.space.driver();
+        driver.epoch.check(DestroyQueue::NAME)?;
+        let destroy = || {
+            let destroyed = driver.call(DestroyQueue {
+                queue_id: self.id,
+                pad: 0,
+            });
+            if destroyed.is_err() {
+                let Buffers {
+                    ring,
+                    control,
+                    others,
+                    scratch,
+                } = &self.buffers;
+                let all = [ring, control].into_iter().chain(others);
+                all.chain(&*lock(scratch)).for_each(Allocation::abandon);
+            }
+            destroyed.map(drop)
         };
-        let destroyed = self
-            .gpu
-            .space
-            .driver()
-            .call(DestroyQueue { queue_id, pad: 0 });
-        if destroyed.is_err() {
-            let Buffers {
-                ring,
-                control,
-                others,
-                scratch,
-            } = &self.buffers;
-            let all = [ring, control].into_iter().chain(others).chain(scratch);
-            all.for_each(Allocation::abandon);
-        }
-        destroyed.map(drop)
+        lock(&self.stopped).get_or_insert_with(destroy).clone()
     }
 }
 
 impl Drop for HardwareQueue {
     fn drop(&mut self) {
-        let _ = self.destroy();
+        let _ = self.stop();
     }
 }
 

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 pub struct Node {
     index: u32,
     gpu_id: u32,
-    folder: PathBuf,
+
     properties: Properties,
     bank: Properties,
     pub(crate) shape: Shape,
@@ -74,7 +74,7 @@ impl Node {
         Ok(Self {
             index,
             gpu_id: (gpu_id.filter(|&id| id != 0)).ok_or_else(|| malformed("it has no gpu_id"))?,
-            folder: folder.to_owned(),
+
             bank: Properties::read(&folder.join("mem_banks/0")).unwrap_or_default(),
             properties,
             shape,
@@ -182,18 +182,6 @@ impl Node {
 
     pub(crate) fn has(&self, capability: u32) -> bool {
         self.properties.word("capability") & capability != 0
-    }
-
-    /// Whether the driver lists a link over which `peer` reaches this GPU's memory.
-    pub(crate) fn is_linked_to(&self, peer: &Node) -> bool {
-        ["io_links", "p2p_links"].iter().any(|kind| {
-            let folder = self.folder.join(kind);
-            let links = sysfs::numbered(&folder).unwrap_or_default();
-            links.iter().any(|link| {
-                Properties::read(&folder.join(link.to_string()))
-                    .is_ok_and(|link| link.get("node_to") == Some(peer.index.into()))
-            })
-        })
     }
 }
 
