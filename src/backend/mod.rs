@@ -3,6 +3,8 @@
 //! These traits are for set-up, sleeping and copies. A back end hands over a [`RingMemory`] and
 //! from there on has no part in a launch.
 
+mod amd;
+
 use crate::launch::KernelSpec;
 use crate::{
     AgentKind, Budget, Cause, DeviceAddress, Error, Fault, Feature, Limits, MemoryKind, Priority,
@@ -20,7 +22,7 @@ use std::time::{Duration, Instant};
 /// Opens an agent. The error of one that is absent or unusable becomes [`Error::NoAgent`].
 pub(crate) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
     match wanted.kind() {
-        AgentKind::Amd => Err(Cause::new("not built")),
+        AgentKind::Amd => amd::open(wanted.ordinal()),
         AgentKind::Cuda => Err(Cause::new("aql was built without its `cuda` feature")),
         AgentKind::Cpu => Err(Cause::new("not built")),
     }
@@ -29,7 +31,7 @@ pub(crate) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
 /// How many agents of `kind` are visible, found without opening any.
 pub(crate) fn count(kind: AgentKind) -> u32 {
     match kind {
-        AgentKind::Amd => 0,
+        AgentKind::Amd => amd::count(),
         AgentKind::Cuda => 0,
         AgentKind::Cpu => 1,
     }

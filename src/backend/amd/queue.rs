@@ -1,0 +1,136 @@
+//! Compute and copy queues on an AMD GPU.
+
+use super::{convert, convert_fault};
+use crate::backend::{Command, Copier, Dispatcher, Engine, QueueSpec};
+use crate::{DeviceAddress, Fault, Priority, Result};
+use aql_kfd::{self as kfd, ComputeQueue, CopyJob, CopyQueue, Gpu, QueueOptions};
+use aql_packets::Packet;
+use aql_queue::RingMemory;
+use std::sync::Arc;
+
+struct Compute(&'static Gpu, ComputeQueue);
+
+pub(super) fn compute(gpu: &'static Gpu, spec: &QueueSpec) -> Result<Arc<dyn Dispatcher>> {
+    let options = QueueOptions::new()
+        .capacity(spec.capacity.get() as u32)
+        .scratch(spec.private_size)
+        .profiling(spec.profiling)
+        .priority(match spec.priority {
+            Priority::Low => kfd::Priority::Low,
+            Priority::Normal => kfd::Priority::Normal,
+            Priority::High => kfd::Priority::High,
+        });
+    Ok(Arc::new(Compute(
+        gpu,
+        gpu.queue(&options).map_err(convert)?,
+    )))
+}
+
+impl Engine for Compute {
+    fn fault(&self) -> Option<Fault> {
+        self.1.fault().map(convert_fault)
+    }
+
+    fn query_fault(&self) -> Option<Fault> {
+        // A fault that this finds is recorded, and any other error says nothing about the queue.
+        let _ = self.0.check();
+        self.fault()
+    }
+
+    fn stop(&self) -> bool {
+        // SAFETY: the library stops a queue only when its producer is gone.
+        unsafe { self.1.stop() }.is_ok()
+    }
+}
+
+impl Dispatcher for Compute {
+    fn ring(&self) -> RingMemory<'static> {
+        // SAFETY: only the lifetime changes, and the trait limits its use to that of `self`.
+        unsafe { std::mem::transmute::<RingMemory<'_>, RingMemory<'static>>(self.1.ring()) }
+    }
+
+    fn descriptor(&self) -> DeviceAddress {
+        self.1.descriptor()
+    }
+
+    fn invalidation(&self) -> Option<Packet> {
+        Some(self.1.invalidation())
+    }
+
+    fn grow_scratch(&self, private_size: u32) -> Result<()> {
+        // SAFETY: the trait says that the queue is idle.
+        unsafe { self.1.grow_scratch(private_size) }.map_err(convert)
+    }
+}
+
+struct Sdma {
+    gpu: &'static Gpu,
+    queue: CopyQueue,
+    profiling: bool,
+}
+
+/// The one submitter to a copy queue.
+struct Submitter(Arc<Sdma>);
+
+pub(super) fn copy(
+    gpu: &'static Gpu,
+    spec: &QueueSpec,
+) -> Result<(Arc<dyn Engine>, Box<dyn Copier>)> {
+    let (queue, profiling) = (gpu.copy_queue().map_err(convert)?, spec.profiling);
+    let sdma = Arc::new(Sdma {
+        gpu,
+        queue,
+        profiling,
+    });
+    Ok((sdma.clone(), Box::new(Submitter(sdma))))
+}
+
+impl Sdma {
+    /// The engine cannot be asked for an interrupt once a job is submitted, so every job raises one
+    /// but for a wait, which other work follows.
+    fn job<'a>(&self, command: &'a Command, completion: DeviceAddress) -> CopyJob<'a> {
+        let job = match command {
+            Command::Wait(signals) if signals.iter().any(|signal| !signal.is_null()) => {
+                CopyJob::nothing().after(signals)
+            }
+            Command::Wait(_) => CopyJob::nothing().interrupting(),
+            &Command::Copy { to, from, bytes } => CopyJob::copy(to, from, bytes).interrupting(),
+            &Command::Fill { to, pattern, bytes } => {
+                CopyJob::fill(to, pattern, bytes).interrupting()
+            }
+        };
+        match (completion.is_null(), self.profiling) {
+            (true, _) => job,
+            (false, false) => job.completing(completion),
+            (false, true) => job.completing(completion).timed(),
+        }
+    }
+}
+
+impl Engine for Sdma {
+    fn fault(&self) -> Option<Fault> {
+        self.queue.fault().map(convert_fault)
+    }
+
+    fn query_fault(&self) -> Option<Fault> {
+        let _ = self.gpu.check();
+        self.fault()
+    }
+
+    fn stop(&self) -> bool {
+        self.queue.stop().is_ok()
+    }
+}
+
+impl Copier for Submitter {
+    fn has_room(&mut self, command: &Command) -> bool {
+        let any_signal = DeviceAddress::new(1);
+        self.0.queue.has_room(&self.0.job(command, any_signal))
+    }
+
+    unsafe fn submit(&mut self, command: &Command, completion: DeviceAddress) {
+        // SAFETY: the caller keeps the ranges and signals, and `&mut self` makes this the only thread.
+        let submitted = unsafe { self.0.queue.submit(&self.0.job(command, completion)) };
+        debug_assert!(submitted.is_ok(), "the caller has checked for room");
+    }
+}
