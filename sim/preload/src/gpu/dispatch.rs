@@ -1,0 +1,291 @@
+//! One kernel dispatch, from its packet to its completion signal.
+
+use kfd_sim_isa::{Dispatch, Launch, Memory, Progress, Target, Workgroup};
+use kfd_sim_protocol::{Processor, Rule, Severity};
+
+use super::compute::Descriptor;
+use super::kernel::Kernel;
+use super::metadata::Metadata;
+use super::packet::Packet;
+use super::stop::{Stop, demand, halt};
+use super::vm::{Access, PageFault};
+use super::{Gpu, signal};
+use crate::log;
+
+/// How many instructions a kernel runs before another gets a turn.
+const SLICE: u32 = 2000;
+
+/// Where a dispatch packet came from.
+pub(super) struct Origin<'a> {
+    pub(super) index: u64,
+    pub(super) slot: u64,
+    /// The address of `amd_queue_t`.
+    pub(super) queue: u64,
+    pub(super) descriptor: &'a Descriptor,
+    pub(super) doorbell: u32,
+}
+
+pub(super) struct Running {
+    packet: Packet,
+    kernel: Kernel,
+    /// Tells its memory accesses from those of other dispatches.
+    serial: u64,
+    /// The tick at which it began, if its queue is profiling.
+    started: Option<u64>,
+    /// Its arguments as they were at launch.
+    kernarg: Vec<u8>,
+    /// Absent if there is nothing to interpret.
+    code: Option<Dispatch>,
+    group: Workgroup,
+    group_index: u64,
+    /// Its waves will never run again.
+    halted: bool,
+}
+
+impl Default for Running {
+    fn default() -> Self {
+        Self {
+            packet: Packet([0; 64]),
+            kernel: Kernel::default(),
+            serial: 0,
+            started: None,
+            kernarg: Vec::new(),
+            code: None,
+            group: Workgroup::default(),
+            group_index: 0,
+            halted: false,
+        }
+    }
+}
+
+impl From<kfd_sim_isa::Stop<PageFault>> for Stop {
+    fn from(stop: kfd_sim_isa::Stop<PageFault>) -> Self {
+        match stop {
+            kfd_sim_isa::Stop::Fault(fault) => fault.into(),
+            kfd_sim_isa::Stop::UnknownOpcode { pc, word } => {
+                halt!(
+                    Violation,
+                    Unmodelled,
+                    ILLEGAL_INSTRUCTION,
+                    "instruction {word:#010x} at {pc:#x}"
+                )
+            }
+            kfd_sim_isa::Stop::Violation(detail) => {
+                halt!(Violation, Kernel, ILLEGAL_INSTRUCTION, "{detail}")
+            }
+        }
+    }
+}
+
+impl Running {
+    pub(super) fn private_size(&self) -> u32 {
+        self.packet.field(24)
+    }
+
+    pub(super) fn uses_scratch(&self) -> bool {
+        self.private_size() != 0
+    }
+
+    pub(super) fn is_wave32(&self) -> bool {
+        self.kernel.wave32
+    }
+
+    pub(super) fn is_halted(&self) -> bool {
+        self.halted
+    }
+
+    /// Takes on a packet, and checks it against its kernel's descriptor.
+    pub(super) fn inspect(
+        &mut self,
+        gpu: &Gpu,
+        packet: Packet,
+        started: Option<u64>,
+    ) -> Result<(), Stop> {
+        let dimensions = usize::from(packet.0[2] & 3);
+        let (group, grid) = (packet.field::<[u16; 3]>(4), packet.field::<[u32; 3]>(12));
+        let (private_size, group_size) = (packet.field::<u32>(24), packet.field::<u32>(28));
+        let sized = dimensions != 0 && !group.contains(&0) && !grid.contains(&0);
+        demand!(
+            sized,
+            Fault,
+            Packet,
+            DIMENSIONS,
+            "{dimensions} dimensions, grid {grid:?}, workgroup {group:?}"
+        );
+        let flat = (dimensions..3).all(|axis| group[axis] == 1 && grid[axis] == 1);
+        expect!(
+            flat,
+            Packet,
+            "unused dimensions must be 1: grid {grid:?}, workgroup {group:?}"
+        );
+        let items: u64 = group.map(u64::from).iter().product();
+        demand!(
+            items <= 1024,
+            Fault,
+            Packet,
+            WORKGROUP_SIZE,
+            "a workgroup of {items} work-items"
+        );
+        demand!(
+            group_size <= gpu.device.node.lds,
+            Fault,
+            Packet,
+            GROUP_SEGMENT,
+            "{group_size} bytes of group memory"
+        );
+        demand!(
+            packet.field::<u64>(32) != 0,
+            Fault,
+            KernelObject,
+            CODE,
+            "kernel_object is null"
+        );
+
+        let kernel = Kernel::read(&gpu.device.vm, packet.field(32))?;
+        let (private, fixed) = (kernel.private_size, kernel.group_size);
+        demand!(
+            private_size >= private,
+            Violation,
+            Scratch,
+            CODE,
+            "the packet has {private_size} private bytes, and its kernel needs {private}"
+        );
+        demand!(
+            group_size >= fixed,
+            Violation,
+            Packet,
+            GROUP_SEGMENT,
+            "the packet has {group_size} group bytes, and its kernel needs {fixed}"
+        );
+        (self.packet, self.kernel, self.started) = (packet, kernel, started);
+        Ok(())
+    }
+
+    pub(super) fn launch(&mut self, gpu: &mut Gpu, origin: &Origin) -> Result<(), Stop> {
+        gpu.totals.dispatches += 1;
+        (self.serial, self.group_index, self.halted, self.code) =
+            (gpu.totals.dispatches, 0, false, None);
+        let device = &mut *gpu.device;
+        device.caches.acquire(self.packet.acquire());
+        self.kernarg
+            .resize(self.kernel.kernarg_size.min(1 << 16) as usize, 0);
+        if !self.kernarg.is_empty() {
+            let arguments = device.vm.span(
+                self.packet.field(40),
+                self.kernarg.len() as u64,
+                Access::Read,
+            )?;
+            arguments.read_into(0, &mut self.kernarg);
+        }
+        let object = self.packet.field(32);
+        if let Some(metadata) = device
+            .caches
+            .metadata
+            .entry(object)
+            .or_insert_with(|| Metadata::find(&device.vm, object))
+        {
+            metadata.check(
+                &self.packet,
+                &self.kernarg,
+                self.kernel.group_size,
+                origin.queue,
+            );
+        }
+
+        let (node, trap_handler) = (device.node, device.trap_handler);
+        let memory = &mut device.caches.view(&device.vm, self.serial);
+        let end_program = if node.major() < 11 {
+            0xbf81_0000
+        } else {
+            0xbfb0_0000
+        };
+        if memory.fetch(self.kernel.entry)? == end_program
+            || gpu.mood.processor != Processor::Execute
+        {
+            return Ok(());
+        }
+        let target = match node.target {
+            90_010 => Target::Gfx90a,
+            90_402 | 90_500 => Target::Gfx942,
+            other => {
+                return Err(halt!(
+                    Violation,
+                    Unmodelled,
+                    ILLEGAL_INSTRUCTION,
+                    "target {other} runs only the empty kernel"
+                ));
+            }
+        };
+        let launch = Launch {
+            target,
+            packet: self.packet.0,
+            packet_address: origin.slot,
+            dispatch_id: origin.index,
+            queue_address: origin.queue,
+            queue: bytemuck::cast(*origin.descriptor),
+            doorbell_id: origin.doorbell,
+            trap_handler,
+        };
+        self.group
+            .start(self.code.insert(Dispatch::new(memory, &launch)?), 0);
+        Ok(())
+    }
+
+    /// Runs for a while, and says whether it has completed.
+    pub(super) fn advance(&mut self, gpu: &mut Gpu) -> Result<bool, Stop> {
+        if let Some(code) = &self.code {
+            let memory = &mut gpu.device.caches.view(&gpu.device.vm, self.serial);
+            match self.group.run(memory, SLICE)? {
+                Progress::Done => self.group_index += 1,
+                Progress::Running => return Ok(false),
+                Progress::Interrupt(message) => {
+                    return self.interrupt(gpu, message).map(|()| false);
+                }
+                Progress::Halted => {
+                    if !std::mem::replace(&mut self.halted, true) {
+                        log::finding(
+                            Rule::Kernel,
+                            Severity::Fault,
+                            format_args!("a kernel halted, and will never complete"),
+                        );
+                    }
+                    return Ok(false);
+                }
+            }
+            if self.group_index < code.workgroups() {
+                self.group.start(code, self.group_index);
+                return Ok(false);
+            }
+        }
+        if !self.kernarg.is_empty() {
+            let address = self.packet.field(40);
+            let arguments = gpu
+                .device
+                .vm
+                .span(address, self.kernarg.len() as u64, Access::Read)?;
+            expect!(
+                arguments.holds(&self.kernarg),
+                KernargReuse,
+                "the arguments at {address:#x} changed while their kernel ran"
+            );
+        }
+        gpu.device.caches.release(self.packet.release());
+        signal::complete(gpu, self.packet.completion(), self.started)?;
+        Ok(true)
+    }
+
+    /// A wave's interrupt carries exceptions above a doorbell id, or else an event id.
+    fn interrupt(&self, gpu: &mut Gpu, message: u32) -> Result<(), Stop> {
+        let exceptions = message >> 10;
+        if exceptions == 0 || gpu.events.is_written(message) {
+            gpu.interrupt(message);
+            return Ok(());
+        }
+        log::finding(
+            Rule::Kernel,
+            Severity::Fault,
+            format_args!("a trap handler reported exceptions {exceptions:#x}"),
+        );
+        Err(Stop::Error(exceptions.into()))
+    }
+}
