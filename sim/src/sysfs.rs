@@ -184,6 +184,12 @@ impl Sim {
             &root.join("sys/class/kfd/kfd"),
         )?;
         put(&root.join("sys/module/amdgpu/initstate"), "live\n")?;
+        if !self.removed.iter().any(|path| path == "/sys/module/amdgpu") {
+            put(
+                &root.join("proc/modules"),
+                "amdgpu 15000000 0 - Live 0x0000000000000000\n",
+            )?;
+        }
         for removed in &self.removed {
             if removed.split('/').any(|part| part == "..") {
                 return Err(io::Error::other(format!(

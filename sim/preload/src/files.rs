@@ -11,7 +11,8 @@ use kfd_sim_protocol::{ROOT, TOPOLOGY};
 use crate::log::{CONFIG, DIRECTORY};
 
 /// These, and everything under them, are served from the run's directory.
-const SIMULATED: [&str; 7] = [
+const SIMULATED: [&str; 8] = [
+    "/proc/modules",
     "/dev/kfd",
     "/dev/dri",
     "/dev/dma_heap",
