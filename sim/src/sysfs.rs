@@ -184,6 +184,7 @@ impl Sim {
             &root.join("sys/class/kfd/kfd"),
         )?;
         put(&root.join("sys/module/amdgpu/initstate"), "live\n")?;
+        fs::create_dir(root.join("sys/module/amdgpu/holders"))?;
         if !self.removed.iter().any(|path| path == "/sys/module/amdgpu") {
             put(
                 &root.join("proc/modules"),

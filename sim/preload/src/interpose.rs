@@ -211,7 +211,7 @@ export!(ioctl, (fd: c_int, request: c_ulong, argument: usize) -> c_int {
     // What stands behind a simulated descriptor knows none of the driver's requests.
     let result = next!(ioctl(fd => c_int, request => c_ulong, argument => usize) -> c_int);
     match File::of(fd) {
-        Some(file) if result < 0 && file.kind != Kind::Denied => {
+        Some(file) if result < 0 && Errno::last().0 == libc::ENOTTY && file.kind != Kind::Denied => {
             let result = inside(|| driver::ioctl(file, request as u32, argument as u64));
             or_errno(result.map(|()| 0), -1)
         }

@@ -293,9 +293,9 @@ fn the_trace_shows_what_the_client_sent() {
             _ => None,
         });
     assert_eq!(created, Some((0x3000, 128, 0x162_1000)));
-    let rung = outcome.trace.iter().filter_map(|step| match *step {
+    let mut rung = outcome.trace.iter().filter_map(|step| match *step {
         Trace::Doorbell { value, .. } => Some(value),
         _ => None,
     });
-    assert_eq!(rung.last(), Some(128));
+    assert_eq!(rung.next_back(), Some(128));
 }

@@ -28,12 +28,8 @@ impl Process {
 
     fn dma_buf_at(&self, fd: c_int) -> Result<&DmaBuf> {
         // SAFETY: F_GETFD only asks whether the descriptor is open.
-        require!(
-            unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0,
-            EBADF,
-            DmaBuf,
-            "descriptor {fd} is not open"
-        );
+        let open = unsafe { libc::fcntl(fd, libc::F_GETFD) } >= 0;
+        require!(open, EBADF, DmaBuf, "descriptor {fd} is not open");
         match File::of(fd) {
             Some(file) if file.kind == Kind::DmaBuf => self.dma_buf(file),
             _ => Err(refusal!(EINVAL, DmaBuf, "descriptor {fd} is not a dma-buf")),

@@ -144,7 +144,7 @@ impl Process {
         args.queue_id = id;
         args.doorbell_offset =
             offset::DOORBELL | u64::from(args.gpu_id) << offset::GPU_ID_SHIFT | (doorbell * 8);
-        self.gpu_thread.get_or_insert_with(gpu::start).unpark();
+        self.gpu_thread.get_or_insert_with(gpu::thread).unpark();
         Ok(())
     }
 

@@ -13,6 +13,7 @@ mod signal;
 mod stop;
 mod vm;
 
+use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
@@ -42,7 +43,28 @@ struct Gpu<'a> {
     totals: &'a mut Report,
 }
 
-pub(crate) fn start() -> Thread {
+/// The thread, and the process that started it as the library was loaded. Starting so early keeps
+/// it, like hardware, out of the program's seccomp filters and out of its counts of new threads.
+static EARLY: OnceLock<(u32, Thread)> = OnceLock::new();
+
+#[used]
+#[unsafe(link_section = ".init_array")]
+static START_EARLY: extern "C" fn() = {
+    extern "C" fn start_early() {
+        EARLY.get_or_init(|| (std::process::id(), inside(start)));
+    }
+    start_early
+};
+
+/// This process's GPU thread; a forked child has to start its own.
+pub(crate) fn thread() -> Thread {
+    match EARLY.get() {
+        Some((process, thread)) if *process == std::process::id() => thread.clone(),
+        _ => start(),
+    }
+}
+
+fn start() -> Thread {
     // SAFETY: an all-zero set is valid, and both sets outlive the calls. Signals are for the
     // program's own threads, so ours starts with all of them blocked.
     let before = unsafe {
@@ -66,6 +88,9 @@ pub(crate) fn start() -> Thread {
 }
 
 fn run() {
+    while !process::exists() {
+        thread::park();
+    }
     let shared = process::shared();
     let mut idle_since = None;
     loop {
