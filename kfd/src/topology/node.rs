@@ -42,7 +42,7 @@ impl Shape {
             target,
             xccs,
             compute_units: bounded(properties.word("simd_count") / simds / xccs, 256)?,
-            engines: bounded(properties.word("array_count") / arrays / xccs, 32)?,
+            engines: bounded((get("array_count", 256)? / arrays).div_ceil(xccs), 32)?,
             waves_per_unit: get("max_waves_per_simd", 64)? * simds,
             scratch_slots_per_unit: get("max_slots_scratch_cu", 64)?,
             group_memory: get("lds_size_in_kb", 1024)? * 1024,
