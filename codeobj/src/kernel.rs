@@ -140,7 +140,7 @@ impl Kernel {
     /// Whether it needs more than [`private_size`](Self::private_size), by an amount that the
     /// compiler could not tell: it recurses, calls through a pointer or uses `alloca`.
     ///
-    /// Version 4 does not say; there the compiler adds a guess to the private size.
+    /// For version 4 the compiler also adds a guess to the private size, and may not say at all.
     pub fn uses_dynamic_stack(&self) -> bool {
         self.dynamic_stack
     }

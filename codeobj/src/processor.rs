@@ -88,8 +88,8 @@ static ROWS: &[Row] = &[
     row(GFX12, "gfx12-generic", 0, None),
     row(0x48, "gfx1200", 0, Some(GFX12)),
     row(0x4e, "gfx1201", 0, Some(GFX12)),
-    row(0x49, "gfx1250", 0, None),
-    row(0x5a, "gfx1251", 0, None),
+    row(0x49, "gfx1250", XNACK | SRAMECC, None),
+    row(0x5a, "gfx1251", XNACK | SRAMECC, None),
 ];
 
 impl Processor {

@@ -1,0 +1,176 @@
+//! Agreement with LLVM's own tools.
+
+mod common;
+
+use std::collections::HashMap;
+use std::fs;
+use std::process::Command;
+
+use aql_codeobj::{CodeObject, Reader};
+use common::*;
+
+const ROCRAND: &str = "/usr/lib/x86_64-linux-gnu/librocrand.so.1";
+
+/// Runs a shell command in a new folder where the file `input` holds `input`.
+fn run(command: &str, input: &[u8]) -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("input"), input).unwrap();
+    let mut shell = Command::new("sh");
+    let output = shell
+        .args(["-ec", command])
+        .current_dir(&folder)
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{command}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    output.stdout
+}
+
+fn text(command: &str, input: &[u8]) -> String {
+    String::from_utf8(run(command, input)).unwrap()
+}
+
+type Fields<'a> = HashMap<&'a str, &'a str>;
+
+/// The fields and the arguments of each kernel in the YAML that llvm-readelf prints.
+fn kernels_of(notes: &str) -> Vec<(Fields<'_>, Vec<Fields<'_>>)> {
+    let mut kernels = Vec::new();
+    for line in notes.lines() {
+        let Some((indent, (key, value))) = line
+            .split_once('.')
+            .and_then(|(indent, field)| Some((indent, field.split_once(':')?)))
+        else {
+            continue;
+        };
+        if indent == "  - " {
+            kernels.push((Fields::new(), Vec::new()));
+        }
+        let Some((fields, arguments)) = kernels.last_mut() else {
+            continue;
+        };
+        if indent == "      - " {
+            arguments.push(Fields::new());
+        }
+        match indent.len() {
+            4 => fields.insert(key, value.trim()),
+            8 => arguments.last_mut().unwrap().insert(key, value.trim()),
+            _ => None,
+        };
+    }
+    kernels
+}
+
+fn assert_agrees_with_readelf(object: &CodeObject) {
+    let dump = text(
+        "llvm-readelf-22 --notes --dyn-syms input",
+        object.as_bytes(),
+    );
+    let id = dump.split("amdgcn-amd-amdhsa--").nth(1).unwrap();
+    assert_eq!(
+        Some(&*object.target().to_string()),
+        id.split(['\'', '\n']).next()
+    );
+
+    let expected = kernels_of(&dump);
+    assert_eq!(object.kernels().len(), expected.len());
+    for (kernel, (fields, arguments)) in object.kernels().iter().zip(expected) {
+        assert_eq!(kernel.name(), fields["name"]);
+        for (key, ours) in [
+            ("kernarg_segment_size", kernel.kernarg_size()),
+            ("group_segment_fixed_size", kernel.group_size()),
+            ("private_segment_fixed_size", kernel.private_size()),
+            ("max_flat_workgroup_size", kernel.max_workgroup_size()),
+            ("wavefront_size", if kernel.is_wave32() { 32 } else { 64 }),
+        ] {
+            assert_eq!(ours.to_string(), fields[key], "{key} of {}", kernel.name());
+        }
+
+        let parameters = kernel
+            .parameters()
+            .iter()
+            .map(|p| (p.offset(), p.size(), false));
+        let hidden = kernel
+            .hidden_arguments()
+            .iter()
+            .map(|h| (h.offset(), h.size(), true));
+        let used = arguments
+            .iter()
+            .filter(|a| a["value_kind"] != "hidden_none");
+        let used = used.map(|a| {
+            let [offset, size] = ["offset", "size"].map(|key| a[key].parse().unwrap());
+            (offset, size, a["value_kind"].starts_with("hidden_"))
+        });
+        assert!(parameters.chain(hidden).eq(used), "{kernel:?}");
+
+        let symbol = format!(" {}", fields["symbol"]);
+        let row = dump
+            .lines()
+            .find(|l| l.contains("OBJECT") && l.ends_with(&symbol));
+        let address = row.unwrap().split_whitespace().nth(1).unwrap();
+        assert_eq!(format!("{:016x}", kernel.descriptor_offset()), address);
+    }
+}
+
+#[test]
+#[ignore = "needs llvm-22 and Debian 12's librocrand1"]
+fn rocrand_agrees_with_readelf() {
+    let library = fs::read(ROCRAND).expect(ROCRAND);
+    let objects = Reader::new(&library).objects().unwrap();
+    assert_eq!(objects.len(), 7);
+    for object in objects {
+        assert_eq!(object.kernels().len(), 80);
+        assert_agrees_with_readelf(&object);
+        object.image(BASE).unwrap();
+    }
+}
+
+#[test]
+#[ignore = "needs llvm-22"]
+fn our_own_code_agrees_with_readelf() {
+    for file in [PLAIN, LIBRARY, INCOMPLETE, aql_kernels::AMDGPU] {
+        let objects = Reader::new(file).objects().unwrap();
+        objects.iter().for_each(assert_agrees_with_readelf);
+    }
+}
+
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
+fn every_processor_of_clang_has_its_name_and_modes() {
+    const CLANG: &str = "clang-22 --target=amdgcn-amd-amdhsa -nogpulib -mcode-object-version=6";
+    let list = text(&format!("{CLANG} --print-supported-cpus 2>&1"), b"");
+    let names: Vec<_> = list
+        .lines()
+        .filter(|l| l.starts_with("\tgfx"))
+        .map(str::trim)
+        .collect();
+    assert!(names.len() >= 53, "{list}");
+    for name in names {
+        let build =
+            format!("{CLANG} -mcpu={name} -xc -c input && ld.lld-22 -shared input.o && cat a.out");
+        let object = only(&run(
+            &build,
+            b"__attribute__((amdgpu_kernel)) void f(void) {}",
+        ));
+        let (found, ours) = (object.target(), target(name));
+        assert_eq!(found.processor(), ours.processor());
+        assert_eq!(
+            (found.xnack(), found.sramecc()),
+            (ours.xnack(), ours.sramecc()),
+            "{name}"
+        );
+        assert_eq!(found.processor().is_generic(), name.ends_with("-generic"));
+    }
+}
+
+#[test]
+#[ignore = "needs clang-tools-22"]
+fn the_bundler_accepts_the_forms_that_the_tests_make() {
+    let unbundle = "clang-offload-bundler-22 --unbundle --type=o --input=input --output=output \
+                    --targets=hipv4-amdgcn-amd-amdhsa--gfx1100 && cat output";
+    for form in repackaged() {
+        assert!(run(unbundle, &form) == V5, "{:?}", &form[..8]);
+    }
+}
