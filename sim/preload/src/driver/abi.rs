@@ -14,6 +14,7 @@ structures! {
     Version { major: u32, minor: u32 }
     Id { id: u32, pad: u32 }
     GpuValue { value: u64, gpu_id: u32, pad: u32 }
+    TileConfig { tables: [u64; 2], counts: [u32; 2], gpu_id: u32, layout: [u32; 3] }
     CreateQueue {
         ring_base_address: u64, write_pointer_address: u64, read_pointer_address: u64,
         doorbell_offset: u64, ring_size: u32, gpu_id: u32, queue_type: u32, queue_percentage: u32,

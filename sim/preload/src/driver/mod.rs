@@ -86,6 +86,7 @@ fn kfd_request(number: u8) -> (&'static str, Handler) {
         0x11 => ("SET_SCRATCH_BACKING_VA", |a| {
             a.serve(Process::set_scratch_backing)
         }),
+        0x12 => ("GET_TILE_CONFIG", |a| a.serve(Process::tile_config)),
         0x13 => ("SET_TRAP_HANDLER", |a| a.serve(Process::set_trap_handler)),
         0x14 => ("GET_PROCESS_APERTURES_NEW", |a| a.serve(Process::apertures)),
         0x15 => ("ACQUIRE_VM", |a| a.serve(Process::acquire_vm)),

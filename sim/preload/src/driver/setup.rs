@@ -168,6 +168,13 @@ impl Process {
         Ok(())
     }
 
+    /// Only images are tiled, and the simulator has none.
+    pub(super) fn tile_config(&mut self, args: &mut abi::TileConfig) -> Result {
+        self.device(args.gpu_id)?;
+        (args.counts, args.layout) = Default::default();
+        Ok(())
+    }
+
     pub(super) fn set_trap_handler(&mut self, args: &mut abi::TrapHandler) -> Result {
         let gpu = self.bind(args.gpu_id, libc::ESRCH)?;
         let handler = kfd_sim_isa::TrapHandler {
