@@ -92,7 +92,8 @@ pub(crate) fn finding(rule: Rule, mut severity: Severity, detail: Arguments) {
     const MOST_REPEATS: u32 = 20;
     static SEEN: [[AtomicU32; 4]; 64] = [const { [const { AtomicU32::new(0) }; 4] }; 64];
 
-    if severity == Severity::Violation && CONFIG.waived.contains(&rule) {
+    let waived = || CONFIG.waived.contains(&rule) || (rule == Rule::Publication && runs_rocr());
+    if severity == Severity::Violation && waived() {
         severity = Severity::Waived;
     }
     let kind = match severity {
@@ -115,6 +116,15 @@ pub(crate) fn finding(rule: Rule, mut severity: Severity, detail: Arguments) {
         unsafe { libc::write(2, line.as_ptr().cast(), line.len()) };
     }
     append(&Record::Finding(finding));
+}
+
+/// ROCr and HIP reserve slots on the write index itself, as HSA allows.
+fn runs_rocr() -> bool {
+    static LOADED: LazyLock<bool> = LazyLock::new(|| {
+        let maps = std::fs::read_to_string("/proc/self/maps");
+        maps.is_ok_and(|maps| maps.contains("/libhsa-runtime64.so"))
+    });
+    *LOADED
 }
 
 pub(crate) fn trace(step: impl FnOnce() -> Trace) {

@@ -36,7 +36,7 @@ pub enum Rule {
     Fence,
     /// The instruction cache is invalidated when code changes.
     InstructionCache,
-    /// The write index covers only finished packets.
+    /// The write index covers only finished packets. Waived in a process that has loaded ROCr.
     Publication,
     /// The CPU reaches VRAM only through a large BAR.
     SmallBar,
