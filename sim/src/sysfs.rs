@@ -235,6 +235,7 @@ impl Sim {
                 .collect();
             for (key, value) in [
                 ("mem_banks_count", 1),
+                ("caches_count", 1),
                 ("io_links_count", 1),
                 ("p2p_links_count", peers.len() as u64),
                 ("simd_id_base", 0x8000_0000 + 0x1000 * index),
@@ -254,6 +255,15 @@ impl Sim {
                 node.set(key, value);
             }
             node.write(&folder)?;
+            // The first compute unit's data cache.
+            Properties::of(&[
+                ("processor_id_low", node.get("simd_id_base")),
+                ("level", 1),
+                ("size", 16),
+                ("type", 0b1001),
+                ("sibling_map", 1),
+            ])
+            .write(&folder.join("caches/0"))?;
             io_link(index, 0, link_flags).write(&folder.join("io_links/0"))?;
             io_link(0, index, link_flags | 2)
                 .write(&nodes.join(format!("0/io_links/{}", index - 1)))?;
