@@ -16,6 +16,11 @@ mod selector;
 mod signal;
 mod track;
 
+/// Writing kernels for the CPU agent. Add them to a program with [`Program::cpu`].
+pub mod cpu {
+    pub use aql_cpu::{Global, IntoKernel, Kernel, KernelFn, Parameter, WorkItem, Workgroup};
+}
+
 pub use agent::{Agent, Limits};
 pub use aql_packets::{self as packets, DeviceAddress, Scope};
 pub use aql_queue::{PacketIndex, RingMemory};

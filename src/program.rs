@@ -1,6 +1,9 @@
 //! Kernels in the forms that different agents run.
 
+use crate::cpu;
+use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
 /// One set of kernels in any of the forms that agents run. [`Agent::load`](crate::Agent::load)
 /// takes the form it needs and ignores the rest.
@@ -9,6 +12,7 @@ use std::fmt;
 pub struct Program<'a> {
     pub(crate) amdgpu: Vec<&'a [u8]>,
     pub(crate) ptx: Option<&'a str>,
+    pub(crate) cpu: BTreeMap<Arc<str>, cpu::Kernel>,
     pub(crate) assume_no_host_services: bool,
     pub(crate) stack_size: Option<u32>,
 }
@@ -29,6 +33,13 @@ impl<'a> Program<'a> {
     /// Sets the PTX for NVIDIA GPUs.
     pub fn ptx(mut self, text: &'a str) -> Self {
         self.ptx = Some(text);
+        self
+    }
+
+    /// Adds the CPU agent's kernel `name`, in place of any earlier one: a [function](cpu::KernelFn),
+    /// or a [`cpu::Kernel`] that gives one group memory or device globals.
+    pub fn cpu<P>(mut self, name: &str, kernel: impl cpu::IntoKernel<P>) -> Self {
+        self.cpu.insert(name.into(), kernel.into_kernel());
         self
     }
 
@@ -54,6 +65,7 @@ impl fmt::Debug for Program<'_> {
         f.debug_struct("Program")
             .field("amdgpu_bytes", &amdgpu)
             .field("ptx_bytes", &self.ptx.map(str::len))
+            .field("cpu", &self.cpu.keys())
             .finish_non_exhaustive()
     }
 }

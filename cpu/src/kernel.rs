@@ -19,6 +19,24 @@ pub trait KernelFn<P>: sealed::Call<P> {}
 
 impl<P, F: sealed::Call<P>> KernelFn<P> for F {}
 
+/// A [`Kernel`], or a [`KernelFn`] that needs no options. `P` only tells the two apart.
+pub trait IntoKernel<P> {
+    /// The kernel.
+    fn into_kernel(self) -> Kernel;
+}
+
+impl IntoKernel<Kernel> for Kernel {
+    fn into_kernel(self) -> Kernel {
+        self
+    }
+}
+
+impl<P, F: KernelFn<P>> IntoKernel<fn(P)> for F {
+    fn into_kernel(self) -> Kernel {
+        Kernel::new(self)
+    }
+}
+
 mod sealed {
     use super::{Global, Layout, Pod, Workgroup};
 

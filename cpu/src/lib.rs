@@ -72,7 +72,7 @@ mod workgroup;
 pub use event::Event;
 pub use fault::{Cause, Fault};
 pub use global::Global;
-pub use kernel::{Kernel, KernelFn, Parameter};
+pub use kernel::{IntoKernel, Kernel, KernelFn, Parameter};
 pub use module::Module;
 pub use processor::Processor;
 pub use queue::{Queue, QueueOptions};

@@ -1,6 +1,7 @@
 //! The kernels of `aql`'s tests, examples and benchmarks, ready to load.
 //!
-//! The source is `kernels.c`, written against `aql.h`; `build.sh` compiles it.
+//! The source is `kernels.c`, written against `aql.h`; `build.sh` compiles it. `src/cpu.rs` has
+//! the same kernels in Rust, for the CPU agent.
 //!
 //! `i` is a work-item's place in a one-dimensional grid. A kernel that takes a count needs at least
 //! that many work-items and ignores the rest. Integer arithmetic wraps. Floating-point sums are
@@ -29,6 +30,13 @@
 //! | `trap()` | Traps |
 
 #![forbid(unsafe_code)]
+
+mod cpu;
+
+/// The kernels in every form, for any agent to [load](aql::Agent::load).
+pub fn program() -> aql::Program<'static> {
+    cpu::add_to(aql::Program::new().amdgpu(AMDGPU))
+}
 
 /// A compressed offload bundle with the kernels for every AMD GPU from gfx900 to gfx1201.
 pub static AMDGPU: &[u8] = include_bytes!("../amdgpu.bundle");

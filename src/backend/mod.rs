@@ -4,6 +4,7 @@
 //! from there on has no part in a launch.
 
 mod amd;
+mod cpu;
 
 use crate::launch::KernelSpec;
 use crate::{
@@ -24,7 +25,7 @@ pub(crate) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
     match wanted.kind() {
         AgentKind::Amd => amd::open(wanted.ordinal()),
         AgentKind::Cuda => Err(Cause::new("aql was built without its `cuda` feature")),
-        AgentKind::Cpu => Err(Cause::new("not built")),
+        AgentKind::Cpu => cpu::open(wanted),
     }
 }
 

@@ -1,0 +1,4 @@
+//! The end-to-end tests.
+
+mod kernels;
+mod rig;
