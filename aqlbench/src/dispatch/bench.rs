@@ -1,0 +1,273 @@
+//! Measuring one row: a fresh queue, producers, warm-up, and proof that the dispatches ran.
+
+use std::sync::Barrier;
+use std::time::{Duration, Instant};
+use std::{iter, panic, thread};
+
+use anyhow::{Result, ensure};
+use aql::{Agent, Buffer, Grid, Kernel, Launch, Module};
+use serde_json::json;
+
+use super::producer::{AnyQueue, Marker, Payload, Port, Producer};
+use super::sweep::{Point, Switch, Until};
+use crate::launch::UserKernel;
+use crate::measure::{Distribution, interrupt, pin};
+use crate::options::Global;
+use crate::report::Row;
+
+/// How long a row is measured for.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Length {
+    Dispatches(u64),
+    Time(Duration),
+}
+
+/// One producer's part of a [`Length`].
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Quota {
+    pub(super) submissions: u64,
+    pub(super) time: Duration,
+}
+
+impl Length {
+    fn quota(self, point: Point, producer: u64) -> Quota {
+        match self {
+            Self::Time(time) => Quota {
+                submissions: u64::MAX,
+                time,
+            },
+            Self::Dispatches(dispatches) => {
+                let all = dispatches.div_ceil(point.batch);
+                let submissions =
+                    all / point.producers + u64::from(producer < all % point.producers);
+                Quota {
+                    submissions,
+                    time: Duration::MAX,
+                }
+            }
+        }
+    }
+}
+
+/// What stays the same from row to row.
+#[derive(Debug)]
+pub(crate) struct Bench<'a> {
+    agent: &'a Agent,
+    global: &'a Global,
+    builtin: Module,
+    length: Length,
+    pub(super) user: Option<UserKernel<'a>>,
+    pub(super) warmup: Duration,
+    pub(super) pin: &'a [usize],
+}
+
+/// What the producers of one row measured.
+pub(super) struct Outcome {
+    times: Distribution,
+    pub(super) dispatches: u64,
+    start: Instant,
+    end: Instant,
+}
+
+/// The timed loop of one producer.
+pub(super) trait Timed:
+    Fn(&mut Producer<'_>, Quota, &mut Distribution) -> Result<()> + Sync
+{
+}
+
+impl<F: Fn(&mut Producer<'_>, Quota, &mut Distribution) -> Result<()> + Sync> Timed for F {}
+
+impl<'a> Bench<'a> {
+    pub(crate) fn new(agent: &'a Agent, global: &'a Global, length: Length) -> Result<Self> {
+        let builtin = agent.load(&aql_kernels::program())?;
+        let warmup = Duration::from_millis(100);
+        Ok(Self {
+            agent,
+            global,
+            builtin,
+            length,
+            user: None,
+            warmup,
+            pin: &[],
+        })
+    }
+
+    /// Has every producer of `point` warm up and then run `timed`, all at once.
+    pub(super) fn measure(&self, point: Point, timed: impl Timed) -> Result<Outcome> {
+        let count = self.builtin.kernel("count")?;
+        let (kernel, launch) = match &self.user {
+            Some(user) => (&user.kernel, user.launch),
+            None => (&count, Launch::new(Grid::SINGLE)),
+        };
+        let launch = launch
+            .fences(point.fence.into())
+            .barrier(point.barrier == Switch::On);
+        let each = || 0..point.producers;
+        let mut counters = each()
+            .map(|_| self.agent.buffer(1))
+            .collect::<Result<Vec<_>, _>>()?;
+        let operands = self
+            .user
+            .iter()
+            .flat_map(|user| each().map(|_| user.operands(self.agent)));
+        let mut operands = operands.collect::<Result<Vec<_>>>()?;
+        let payloads: Vec<_> = match self.user {
+            Some(_) => operands
+                .iter_mut()
+                .map(|operands| Payload::List(operands.list()))
+                .collect(),
+            None => counters.iter_mut().map(Payload::Counter).collect(),
+        };
+
+        let options = self
+            .global
+            .queue(self.agent)
+            .wait(point.wait.into())
+            .wait_when_full(true);
+        let mut queue = AnyQueue::new(&options, point.producers, kernel)?;
+
+        let mut producers = Vec::new();
+        for (port, payload) in iter::zip(queue.ports(), payloads) {
+            // SAFETY: `count` adds atomically to its one word. Whoever names another kernel, its
+            // arguments and its fences vouches for them, as the manual says.
+            let mut producer = unsafe { Producer::new(port, kernel, launch, payload) };
+            if point.batch > 1 || point.until == Until::First {
+                producer.record(self.agent, point.batch, self.marker(point)?)?;
+            }
+            producers.push(producer);
+        }
+        let outcome = self.race(&mut producers, point, timed)?;
+
+        let submissions: u64 = producers.iter().map(Producer::submissions).sum();
+        drop(producers);
+        let counted = if self.user.is_some() {
+            0
+        } else {
+            submissions * point.batch
+        };
+        verify(&mut queue.ports()[0], &count, &mut counters, counted)?;
+        Ok(outcome)
+    }
+
+    fn marker(&self, point: Point) -> aql::Result<Option<Marker>> {
+        let marker = || {
+            Marker::new(
+                self.agent,
+                self.builtin.kernel("fill")?,
+                self.global.timeout,
+            )
+        };
+        (point.until == Until::First).then(marker).transpose()
+    }
+
+    /// Gives each producer a thread, so that pinning never reaches this one or the agent's.
+    fn race(
+        &self,
+        producers: &mut [Producer<'_>],
+        point: Point,
+        timed: impl Timed,
+    ) -> Result<Outcome> {
+        let together = Barrier::new(producers.len());
+        let run = |index: usize, producer: &mut Producer<'_>| {
+            let mut times = Distribution::default();
+            let warmed = self.warm_up(index, producer);
+            together.wait();
+            warmed?;
+            let (before, start) = (producer.submissions(), Instant::now());
+            timed(producer, self.length.quota(point, index as u64), &mut times)?;
+            let dispatches = (producer.submissions() - before) * point.batch;
+            Ok(Outcome {
+                times,
+                dispatches,
+                start,
+                end: Instant::now(),
+            })
+        };
+        thread::scope(|scope| {
+            let spawn = |(index, producer)| scope.spawn(move || run(index, producer));
+            let threads: Vec<_> = producers.iter_mut().enumerate().map(spawn).collect();
+            let outcomes = threads.into_iter().map(|thread| -> Result<_> {
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| panic::resume_unwind(panic))
+            });
+            outcomes
+                .reduce(|all, one| Ok(all?.merge(&one?)))
+                .expect("one or more")
+        })
+    }
+
+    fn warm_up(&self, index: usize, producer: &mut Producer<'_>) -> Result<()> {
+        if let Some(&cpu) = self.pin.iter().cycle().nth(index) {
+            pin::to(cpu)?;
+        }
+        let start = Instant::now();
+        while start.elapsed() < self.warmup {
+            interrupt::check()?;
+            let submitted = producer.submit()?;
+            producer.wait_for_first(submitted)?;
+            submitted.wait()?;
+        }
+        Ok(())
+    }
+}
+
+impl Outcome {
+    fn merge(mut self, other: &Self) -> Self {
+        self.times.merge(&other.times);
+        self.dispatches += other.dispatches;
+        self.start = self.start.min(other.start);
+        self.end = self.end.max(other.end);
+        self
+    }
+
+    /// From the first producer's start to the last one's end.
+    pub(super) fn elapsed(&self) -> Duration {
+        self.end - self.start
+    }
+
+    pub(super) fn row(&self, name: String, point: Point) -> Row {
+        let elapsed_ns = self.elapsed().as_nanos() as u64;
+        let row = Row::new(name, &self.times).with(json!(point));
+        row.with(
+            json!({ "dispatches": self.dispatches, "elapsed_ns": elapsed_ns, "verified": true }),
+        )
+    }
+}
+
+/// Checks that `counters` add up to `dispatches`. One more goes first, behind all the others
+/// and with full fences, which makes their counts visible whatever fences they had.
+fn verify(
+    port: &mut Port<'_>,
+    count: &Kernel,
+    counters: &mut [Buffer<u32>],
+    dispatches: u64,
+) -> Result<()> {
+    // SAFETY: `count` adds atomically to its one word.
+    unsafe { port.launch(count, Grid::SINGLE.into(), (&mut counters[0],)) }?.wait()?;
+    let mut counted = 0_u32;
+    for counter in counters {
+        counted = counted.wrapping_add(counter.to_vec()?[0]);
+    }
+    verify_count(counted, dispatches + 1)
+}
+
+/// Checks the word that the `count` kernel added to, which wraps.
+pub(crate) fn verify_count(counted: u32, dispatches: u64) -> Result<()> {
+    ensure!(
+        counted == dispatches as u32,
+        "verification failed: {dispatches} dispatches completed, but the kernel counted {counted}"
+    );
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_lost_or_repeated_dispatch_fails_verification() {
+        let passes = [6, 7, 8].map(|counted| verify_count(counted, (1 << 32) + 7).is_ok());
+        assert_eq!(passes, [false, true, false]);
+    }
+}

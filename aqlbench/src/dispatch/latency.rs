@@ -1,0 +1,95 @@
+//! `aqlbench latency`: from just before a submit until the host knows that the work is done.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::sweep::{Axis, Until};
+use super::{Bench, Point, Shared};
+use crate::measure::clock::Pace;
+use crate::options::{Global, Usage, duration};
+use crate::report::{Report, Row};
+
+pub(crate) const TITLE: &str = "Round trip, from submit to completion";
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Start round trips on a timetable, and time each from when it was due
+    #[arg(long, value_name = "PER_SECOND", value_parser = rate, conflicts_with = "idle")]
+    rate: Option<f64>,
+    /// Leave the agent alone for this long before each round trip [default: 0]
+    #[arg(long, value_name = "TIME,...", value_delimiter = ',', value_parser = duration)]
+    idle: Vec<Duration>,
+    /// Which packet of a batch stops the clock [default: last]
+    #[arg(long, value_delimiter = ',')]
+    until: Vec<Until>,
+    #[command(flatten)]
+    shared: Shared,
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text.parse().ok().filter(|rate| (0.01..=1e9).contains(rate));
+    rate.ok_or("use a number from 0.01 to 1e9")
+}
+
+pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Result<()> {
+    use Axis::{Barrier, Batch, Fence, Idle, Producers, Wait};
+    let Options {
+        rate,
+        idle,
+        until,
+        shared,
+    } = options;
+    let mut axes = shared.axes.clone();
+    (axes.idle, axes.until) = (idle.clone(), until.clone());
+    let mut all = vec![Batch, Producers, Wait, Fence, Barrier, Axis::Until];
+    let title = match rate {
+        Some(_) if axes.sweep.contains(&Idle) => {
+            Err(Usage("--rate leaves no idle time to sweep".into()))?
+        }
+        Some(rate) => format!("Round trip at {rate} a second, from when it was due to completion"),
+        None => {
+            all.push(Idle);
+            TITLE.into()
+        }
+    };
+    report.settings(json!({ "rate": rate }));
+    let measure = |bench: &Bench<'_>, name, point| measure(bench, name, point, *rate);
+    shared.run(
+        global,
+        report,
+        &title,
+        axes.points("latency", &all),
+        measure,
+    )
+}
+
+pub(crate) fn measure(
+    bench: &Bench<'_>,
+    name: String,
+    point: Point,
+    rate: Option<f64>,
+) -> Result<Row> {
+    let pace = match rate {
+        Some(rate) => Pace::Every(Duration::from_secs_f64(point.producers as f64 / rate)),
+        None if point.idle.is_zero() => Pace::BackToBack,
+        None => Pace::Idle(point.idle),
+    };
+    let outcome = bench.measure(point, |producer, quota, times| {
+        let origin = Instant::now();
+        for index in 0..quota.submissions {
+            let start = pace.start(origin, index)?;
+            let submitted = producer.submit()?;
+            producer.wait_for_first(submitted)?;
+            times.record(start.elapsed(), 1);
+            submitted.wait()?;
+            // A timetable's `start` is when the sample was due, so a backlog is measured in full.
+            if start - origin >= quota.time {
+                break;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(outcome.row(name, point))
+}

@@ -1,0 +1,92 @@
+//! `aqlbench latency` and `aqlbench throughput`, and what the two share.
+
+mod bench;
+pub(crate) mod latency;
+mod producer;
+mod sweep;
+pub(crate) mod throughput;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
+use serde_json::json;
+
+pub(crate) use bench::{Bench, Length, verify_count};
+pub(crate) use sweep::{Point, WaitMode};
+
+use crate::launch::KernelOptions;
+use crate::measure::progress;
+use crate::options::{Global, duration};
+use crate::report::{Report, Row};
+
+#[derive(Debug, clap::Args)]
+struct Shared {
+    /// Make this many dispatches for each row, rounded up to whole batches
+    #[arg(long, value_name = "N", value_parser = dispatch_count())]
+    dispatches: Option<u64>,
+    /// Or measure each row for this long
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
+    #[arg(conflicts_with = "dispatches")]
+    duration: Duration,
+    /// Dispatch for this long before measuring each row
+    #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = duration)]
+    warmup: Duration,
+    /// Pin the producers to these CPUs, in turn
+    #[arg(long, value_name = "CPU,...", value_delimiter = ',')]
+    pin: Vec<usize>,
+    #[command(flatten)]
+    axes: sweep::Axes,
+    #[command(
+        flatten,
+        next_help_heading = "Your own kernel, instead of one that counts its runs"
+    )]
+    kernel: KernelOptions,
+}
+
+/// Parses a number of dispatches.
+pub(crate) fn dispatch_count() -> RangedU64ValueParser {
+    (1..=1_000_000_000_000).into()
+}
+
+impl Shared {
+    /// Measures a row at each of `points`, and reports them under `title`.
+    fn run(
+        &self,
+        global: &Global,
+        report: &mut Report,
+        title: &str,
+        points: Vec<(String, Point)>,
+        measure: impl Fn(&Bench<'_>, String, Point) -> Result<Row>,
+    ) -> Result<()> {
+        let agent = global.open(report)?;
+        let length = self
+            .dispatches
+            .map_or(Length::Time(self.duration), Length::Dispatches);
+        let mut bench = Bench::new(&agent, global, length)?;
+        bench.user = self.kernel.load(&agent)?;
+        bench.warmup = self.warmup;
+        bench.pin = &self.pin;
+
+        let bar = progress(points.len());
+        let rows = bar.wrap_iter(points.into_iter()).map(|(name, point)| {
+            bar.set_message(name.clone());
+            measure(&bench, name, point)
+        });
+        let rows = rows.collect::<Result<Vec<_>>>()?;
+
+        let histogram = (rows.len() == 1).then(|| rows[0].histogram());
+        report.settings(json!({ "kernel": self.kernel.to_json() }));
+        report.json(json!({ "warmup_ns": self.warmup.as_nanos() as u64, "pin": self.pin }));
+        report.json(rows[0].figures());
+        report.rows(title, rows);
+        histogram
+            .into_iter()
+            .for_each(|histogram| report.text(histogram));
+        report.text(match bench.user {
+            None => "Verified: the kernel counted every dispatch.",
+            Some(_) => "Verified: every dispatch completed, and a kernel queued behind them ran.",
+        });
+        Ok(())
+    }
+}

@@ -1,0 +1,67 @@
+//! `aqlbench throughput`: dispatches a second, with the ring kept as full as the producers can.
+
+use std::time::Instant;
+
+use anyhow::Result;
+
+use super::sweep::Axis;
+use super::{Bench, Point, Shared};
+use crate::measure::interrupt;
+use crate::options::{Global, Usage};
+use crate::report::{Report, Row};
+
+pub(crate) const TITLE: &str = "Sustained rate, and a producer's time for each dispatch";
+
+/// Dispatches between two readings of the clock, unless one batch has more.
+const SLICE: u64 = 256;
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    #[command(flatten)]
+    shared: Shared,
+}
+
+pub(crate) fn run(
+    Options { shared }: &Options,
+    global: &Global,
+    report: &mut Report,
+) -> Result<()> {
+    use Axis::{Barrier, Batch, Fence, Idle, Producers, Until, Wait};
+    if shared
+        .axes
+        .sweep
+        .iter()
+        .any(|axis| matches!(axis, Idle | Until))
+    {
+        Err(Usage("only `latency` can sweep idle and until".into()))?;
+    }
+    let points = shared
+        .axes
+        .points("throughput", &[Batch, Producers, Wait, Fence, Barrier]);
+    shared.run(global, report, TITLE, points, measure)
+}
+
+pub(crate) fn measure(bench: &Bench<'_>, name: String, point: Point) -> Result<Row> {
+    let outcome = bench.measure(point, |producer, quota, times| {
+        let origin = Instant::now();
+        let (mut start, mut left) = (origin, quota.submissions);
+        while left > 0 {
+            interrupt::check()?;
+            let submissions = left.min(SLICE.div_ceil(point.batch));
+            for _ in 0..submissions {
+                producer.submit()?;
+            }
+            let end = Instant::now();
+            times.record(end - start, submissions * point.batch);
+            start = end;
+            left = if end - origin < quota.time {
+                left - submissions
+            } else {
+                0
+            };
+        }
+        Ok(producer.wait_idle()?)
+    })?;
+    let rate = outcome.dispatches as f64 / outcome.elapsed().as_secs_f64();
+    Ok(outcome.row(name, point).per_second(rate))
+}

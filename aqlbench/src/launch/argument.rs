@@ -1,0 +1,114 @@
+//! The syntax of `--arg`.
+
+use std::fmt::Display;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use bytemuck::Pod;
+
+const FORMS: &str = "use in:PATH, out:PATH:BYTES, inout:PATH, null, \
+                     or TYPE:VALUE with u8 to u64, i8 to i64, f32 or f64";
+
+/// One kernel argument, as the user gave it.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Argument {
+    In(PathBuf),
+    Out(PathBuf, usize),
+    InOut(PathBuf),
+    Null,
+    Value(Vec<u8>),
+}
+
+impl FromStr for Argument {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let path = |path: &str| match path {
+            "" => Err("the path is empty".to_owned()),
+            _ => Ok(PathBuf::from(path)),
+        };
+        match text.split_once(':').unwrap_or((text, "")) {
+            ("null", "") => Ok(Self::Null),
+            ("in", file) => path(file).map(Self::In),
+            ("inout", file) => path(file).map(Self::InOut),
+            ("out", rest) => {
+                let (file, bytes) = rest.rsplit_once(':').ok_or("use out:PATH:BYTES")?;
+                match bytes.parse() {
+                    Ok(bytes @ 1..) => Ok(Self::Out(path(file)?, bytes)),
+                    _ => Err(format!("`{bytes}` is not a positive number of bytes")),
+                }
+            }
+            ("u8", text) => integer::<u8>(text),
+            ("u16", text) => integer::<u16>(text),
+            ("u32", text) => integer::<u32>(text),
+            ("u64", text) => integer::<u64>(text),
+            ("i8", text) => integer::<i8>(text),
+            ("i16", text) => integer::<i16>(text),
+            ("i32", text) => integer::<i32>(text),
+            ("i64", text) => integer::<i64>(text),
+            ("f32", text) => values(text, str::parse::<f32>),
+            ("f64", text) => values(text, str::parse::<f64>),
+            _ => Err(FORMS.into()),
+        }
+    }
+}
+
+fn integer<T: Pod + TryFrom<i128>>(text: &str) -> Result<Argument, String> {
+    values(text, |text| {
+        let wide = match text.strip_prefix("0x") {
+            Some(digits) => i128::from_str_radix(digits, 16),
+            None => text.parse(),
+        };
+        T::try_from(wide.map_err(|_| "not an integer")?).map_err(|_| "out of range")
+    })
+}
+
+/// Several values with commas between them make one argument: a vector or a structure.
+fn values<T: Pod, E: Display>(
+    text: &str,
+    parse: impl Fn(&str) -> Result<T, E>,
+) -> Result<Argument, String> {
+    let one = |text| parse(text).map_err(|cause| format!("`{text}`: {cause}"));
+    let values = text.split(',').map(one).collect::<Result<Vec<T>, _>>()?;
+    Ok(Argument::Value(bytemuck::cast_slice(&values).to_vec()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_form_parses() {
+        for (text, argument) in [
+            ("in:a:b", Argument::In("a:b".into())),
+            ("out:a:b:16", Argument::Out("a:b".into(), 16)),
+            ("inout:a", Argument::InOut("a".into())),
+            ("null", Argument::Null),
+            ("u16:0x0102", Argument::Value(vec![2, 1])),
+            ("i8:-1,2", Argument::Value(vec![255, 2])),
+            ("u64:18446744073709551615", Argument::Value(vec![255; 8])),
+            ("f32:1.5", Argument::Value(vec![0, 0, 0xc0, 0x3f])),
+        ] {
+            assert_eq!(text.parse(), Ok(argument));
+        }
+    }
+
+    #[test]
+    fn mistakes_are_named() {
+        for (text, cause) in [
+            ("7", "TYPE:VALUE"),
+            ("in:", "empty"),
+            ("out:a", "out:PATH:BYTES"),
+            ("out:a:0", "positive"),
+            ("u8:256", "out of range"),
+            ("u32:-1", "out of range"),
+            ("u32:1.5", "not an integer"),
+            ("f32:", "empty"),
+        ] {
+            assert!(
+                text.parse::<Argument>().unwrap_err().contains(cause),
+                "{text}"
+            );
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! A user's kernel, from its description on the command line to something a queue can launch.
+
+mod argument;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use aql::{Agent, AgentKind, ArgumentList, Buffer, DeviceAddress, Grid, Kernel, Launch, Program};
+use serde_json::{Value, json};
+
+use argument::Argument;
+
+/// As a file's name, stands for the kernels that ship with the tool.
+pub(crate) const BUILTIN: &str = "builtin";
+
+/// The kernel is optional, as `latency` and `throughput` want it; `run` insists on `file`.
+#[derive(Debug, Default, clap::Args)]
+#[group(skip)]
+pub(crate) struct KernelOptions {
+    /// A code object, bundle or HIP binary for AMD; PTX for NVIDIA; or `builtin`
+    #[arg(requires_all = ["kernel", "grid", "workgroup"])]
+    file: Option<PathBuf>,
+    /// The kernel's name
+    kernel: Option<String>,
+    /// The size of the grid, in work-items
+    #[arg(long, value_name = "X[,Y,Z]", value_parser = extent, requires = "file")]
+    grid: Option<Extent>,
+    /// The size of a workgroup, in work-items
+    #[arg(long, value_name = "X[,Y,Z]", value_parser = extent, requires = "file")]
+    workgroup: Option<Extent>,
+    /// Dynamic group memory for each workgroup
+    #[arg(long, value_name = "BYTES", default_value_t = 0, requires = "file")]
+    group_memory: u32,
+    /// The next argument: in:PATH, out:PATH:BYTES, inout:PATH, null, or u32:7, f32:1.5 and the like
+    #[arg(long = "arg", value_name = "A", num_args = 1.., requires = "file")]
+    arguments: Vec<Argument>,
+    /// Accept a HIP kernel that lists printf, hostcall or heap arguments but never uses them
+    #[arg(long, requires = "file")]
+    assume_no_host_services: bool,
+}
+
+/// One to three sizes.
+type Extent = Box<[usize]>;
+
+fn extent(text: &str) -> Result<Extent, &'static str> {
+    let sizes: Option<Extent> = text
+        .split(',')
+        .map(|size| size.trim().parse().ok())
+        .collect();
+    let valid = |sizes: &Extent| sizes.len() <= 3 && !sizes.contains(&0);
+    sizes
+        .filter(valid)
+        .ok_or("use one to three positive numbers with commas between them")
+}
+
+impl KernelOptions {
+    /// Loads the kernel, if one was named.
+    pub(crate) fn load(&self, agent: &Agent) -> Result<Option<UserKernel<'_>>> {
+        let (Some(file), Some(name), Some(grid), Some(workgroup)) =
+            (&self.file, &self.kernel, &self.grid, &self.workgroup)
+        else {
+            return Ok(None);
+        };
+        let module = self
+            .load_file(agent, file)
+            .with_context(|| file.display().to_string())?;
+        let grid = match grid.len().max(workgroup.len()) {
+            1 => Grid::new(padded::<1>(grid), padded(workgroup)),
+            2 => Grid::new(padded::<2>(grid), padded(workgroup)),
+            _ => Grid::new(padded::<3>(grid), padded(workgroup)),
+        };
+        Ok(Some(UserKernel {
+            kernel: module.kernel(name)?,
+            launch: Launch::new(grid).group_memory(self.group_memory),
+            arguments: &self.arguments,
+        }))
+    }
+
+    fn load_file(&self, agent: &Agent, file: &Path) -> Result<aql::Module> {
+        if file.as_os_str() == BUILTIN {
+            return Ok(agent.load(&aql_kernels::program())?);
+        }
+        let bytes = read(file)?;
+        let program = match agent.kind() {
+            AgentKind::Amd => Program::new().amdgpu(&bytes),
+            AgentKind::Cuda => {
+                Program::new().ptx(str::from_utf8(&bytes).context("an NVIDIA GPU needs PTX text")?)
+            }
+            _ => bail!(
+                "the CPU agent cannot run GPU code; name a GPU with --agent, \
+                 or give `{BUILTIN}` as FILE for the kernels that ship with aqlbench"
+            ),
+        };
+        let lenient = self.assume_no_host_services;
+        Ok(agent.load(&if lenient {
+            program.assume_no_host_services()
+        } else {
+            program
+        })?)
+    }
+
+    /// What is launched, for reports; null if no kernel was named.
+    pub(crate) fn to_json(&self) -> Value {
+        let describe =
+            |name| json!({ "name": name, "grid": self.grid, "workgroup": self.workgroup });
+        self.kernel.as_ref().map_or(Value::Null, describe)
+    }
+}
+
+fn padded<const N: usize>(sizes: &[usize]) -> [usize; N] {
+    std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1))
+}
+
+#[derive(Debug)]
+pub(crate) struct UserKernel<'a> {
+    pub(crate) kernel: Kernel,
+    pub(crate) launch: Launch,
+    arguments: &'a [Argument],
+}
+
+impl<'a> UserKernel<'a> {
+    /// A fresh set of buffers in device memory, with the input files in them.
+    pub(crate) fn operands(&self, agent: &Agent) -> Result<Operands<'a>> {
+        let operand = |argument: &'a Argument| {
+            let upload = |path| anyhow::Ok(agent.buffer_from(&read(path)?)?);
+            Ok(match argument {
+                Argument::In(path) => Operand::Input(upload(path)?),
+                Argument::InOut(path) => Operand::Output(upload(path)?, path),
+                Argument::Out(path, bytes) => Operand::Output(agent.buffer(*bytes)?, path),
+                Argument::Null => Operand::Value(bytemuck::bytes_of(&DeviceAddress::NULL)),
+                Argument::Value(bytes) => Operand::Value(bytes),
+            })
+        };
+        self.arguments
+            .iter()
+            .map(operand)
+            .collect::<Result<_>>()
+            .map(Operands)
+    }
+}
+
+/// A kernel's arguments, with their buffers.
+#[derive(Debug)]
+pub(crate) struct Operands<'a>(Vec<Operand<'a>>);
+
+#[derive(Debug)]
+enum Operand<'a> {
+    Input(Buffer<u8>),
+    Output(Buffer<u8>, &'a Path),
+    Value(&'a [u8]),
+}
+
+impl<'a> Operands<'a> {
+    pub(crate) fn list(&mut self) -> ArgumentList<'_> {
+        let mut list = ArgumentList::new();
+        for operand in &mut self.0 {
+            match operand {
+                Operand::Input(buffer) => list.buffer(&*buffer),
+                Operand::Output(buffer, _) => list.buffer(buffer),
+                Operand::Value(bytes) => list.bytes(bytes),
+            };
+        }
+        list
+    }
+
+    /// Each buffer that the kernel may write, and the file that it belongs in.
+    pub(crate) fn outputs(&self) -> impl Iterator<Item = (&Buffer<u8>, &'a Path)> {
+        self.0.iter().filter_map(|operand| match operand {
+            Operand::Output(buffer, path) => Some((buffer, *path)),
+            _ => None,
+        })
+    }
+}
+
+/// Reads a file or a pipe, but not a device, which might never end.
+pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
+    use std::os::unix::fs::FileTypeExt;
+    let read = || {
+        ensure!(
+            !fs::metadata(path)?.file_type().is_char_device(),
+            "it is a device, not a file"
+        );
+        Ok(fs::read(path)?)
+    };
+    read().with_context(|| format!("cannot read {}", path.display()))
+}

@@ -1,0 +1,146 @@
+//! Measures GPU dispatch through AQL user-mode queues. The manual is `docs/aqlbench.md`.
+//!
+//! A subcommand is a module with clap `Options` and a `run` that fills in a [`Report`]. To add one,
+//! give it a variant of [`Command`] and an arm in [`execute`].
+
+mod devices;
+mod dispatch;
+mod inspect;
+mod launch;
+mod measure;
+mod options;
+mod overview;
+mod report;
+mod run;
+mod syscalls;
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use aql_syscalls::CountingAllocator;
+use clap::{CommandFactory, FromArgMatches};
+
+use crate::dispatch::{latency, throughput};
+use crate::measure::interrupt;
+use crate::options::{Global, Usage};
+use crate::report::{Baseline, Report};
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator::new(std::alloc::System);
+
+/// Measures GPU dispatch through AQL user-mode queues.
+///
+/// With no command: a verified vector add, then latency, throughput and syscalls in each phase.
+/// Exits with 0, with 1 for a failure or a regression, and with 2 for wrong usage.
+#[derive(Debug, clap::Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    global: Global,
+}
+
+#[derive(Debug, clap::Subcommand)]
+enum Command {
+    /// List the agents and what they can do
+    Devices(devices::Options),
+    /// List the targets and kernels in a file of AMD GPU code
+    Inspect(inspect::Options),
+    /// Run a kernel once
+    Run(run::Options),
+    /// Measure the distribution of round trips
+    Latency(latency::Options),
+    /// Measure the sustained rate of dispatches
+    Throughput(throughput::Options),
+    /// Count syscalls by name, from opening the agent to closing it
+    Syscalls(syscalls::Options),
+}
+
+impl Command {
+    /// Whether its report has rows, which `--baseline` and `--plot` work on.
+    fn measures(&self) -> bool {
+        matches!(self, Self::Latency(_) | Self::Throughput(_))
+    }
+}
+
+fn execute(Cli { command, global }: &Cli, report: &mut Report) -> Result<()> {
+    match command {
+        None => overview::run(global, report),
+        Some(Command::Devices(options)) => devices::run(options, global, report),
+        Some(Command::Inspect(options)) => inspect::run(options, report),
+        Some(Command::Run(options)) => run::run(options, global, report),
+        Some(Command::Latency(options)) => latency::run(options, global, report),
+        Some(Command::Throughput(options)) => throughput::run(options, global, report),
+        Some(Command::Syscalls(options)) => syscalls::run(options, global, report),
+    }
+}
+
+/// Runs the command called `name` and delivers its report.
+fn deliver(cli: &Cli, name: &str) -> Result<Report> {
+    let global = &cli.global;
+    let wants_rows = global.baseline.is_some() || global.plot.is_some();
+    if wants_rows && !cli.command.as_ref().is_none_or(Command::measures) {
+        Err(Usage(format!(
+            "`{name}` times nothing, so it takes no --baseline or --plot"
+        )))?;
+    }
+    let baseline = global
+        .baseline
+        .as_ref()
+        .map(|path| Baseline::load(path, name))
+        .transpose()?;
+    interrupt::install()?;
+
+    let mut report = Report::new(name);
+    execute(cli, &mut report)?;
+    interrupt::check()?;
+    if let Some(baseline) = baseline {
+        baseline.judge(&mut report, global.statistic, global.threshold);
+    }
+    if let Some(Err(error)) = global.plot.as_ref().map(|path| report.plot(path)) {
+        report.fail(format!("{error:#}"));
+    }
+
+    let output = if global.json {
+        format!("{:#}", report.to_json())
+    } else {
+        report.to_text()
+    };
+    match writeln!(io::stdout(), "{output}") {
+        // A reader such as `head` has seen enough.
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(report),
+        written => written.map(|()| report).context("cannot write the report"),
+    }
+}
+
+fn main() -> ExitCode {
+    let matches = Cli::command().get_matches();
+    let cli = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let (code, errors) = match deliver(&cli, matches.subcommand_name().unwrap_or("overview")) {
+        Ok(report) => (
+            u8::from(!report.failures().is_empty()),
+            report.failures().to_vec(),
+        ),
+        Err(_) if interrupt::requested() => (interrupt::EXIT_CODE, vec!["interrupted".into()]),
+        Err(error) => (
+            if error.is::<Usage>() { 2 } else { 1 },
+            vec![format!("{error:#}")],
+        ),
+    };
+    for error in errors {
+        let _ = writeln!(io::stderr(), "error: {error}");
+    }
+    code.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        Cli::command().debug_assert();
+    }
+}
