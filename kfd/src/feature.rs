@@ -61,7 +61,7 @@ impl Gpu {
                 Some("the copy engines of gfx900 to gfx90c, but for gfx90a, can end a wait early")
             }
             Feature::Traps if self.trap_handler.is_none() => {
-                Some("there is a trap handler only for gfx90a and gfx942")
+                Some("there is a trap handler only for gfx90a, gfx942 and gfx950")
             }
             _ => None,
         }

@@ -1,5 +1,5 @@
-// A second-level trap handler for gfx90a and gfx942: it reports why a wave trapped, and halts it.
-// Rebuild with build.sh.
+// A second-level trap handler for gfx90a, gfx942 and gfx950, the last two of which share a binary.
+// It reports why a wave trapped, and halts it. Rebuild with build.sh.
 //
 // The driver's own handler (cwsr_trap_handler_gfx9.asm) jumps here with
 //   ttmp[0:1]    the wave's PC in bits 47:0, the trap id in 55:48, and a host-trap flag in 56

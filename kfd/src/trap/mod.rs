@@ -18,7 +18,7 @@ impl TrapHandler {
     pub(crate) fn install(space: &'static AddressSpace) -> Result<Option<Self>> {
         let code: &[u8] = match space.node.target().version() {
             (9, 0, 10) => include_bytes!("gfx90a.bin"),
-            (9, 4, 2) => include_bytes!("gfx942.bin"),
+            (9, 4, 2) | (9, 5, 0) => include_bytes!("gfx942.bin"),
             _ => return Ok(None),
         };
         let own_words = !space.kfd.reports_queue_errors();

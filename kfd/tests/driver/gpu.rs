@@ -1,55 +1,12 @@
-//! The crate alone, on whatever serves /dev/kfd: a GPU, an emulator or a simulator.
+//! Tests for whatever serves /dev/kfd: a GPU, an emulator or the simulator.
 
-use aql_doorbell::Signal;
-use aql_kfd::{CopyJob, ErrorKind, Fault, Gpu, Kfd, Memory, MemoryKind, Priority, QueueOptions};
-use aql_packets::{Barrier, DeviceAddress, Packet, sdma};
+use crate::rig::*;
+use aql_kfd::{CopyJob, ErrorKind, Fault, MemoryKind, Priority, QueueOptions};
+use aql_packets::{Barrier, Packet, sdma};
 use aql_queue::Producer;
 use std::ptr::NonNull;
 use std::thread;
 use std::time::Duration;
-
-const PATIENCE: Duration = Duration::from_secs(60);
-
-fn gpu() -> &'static Gpu {
-    let kfd = Kfd::open().unwrap();
-    kfd.gpu(kfd.topology().best().unwrap()).unwrap()
-}
-
-/// A signal that holds 1. It is leaked, so that no queue can outlive it.
-fn signal() -> (&'static Signal, DeviceAddress) {
-    let memory = Box::leak(Box::new(gpu().allocate(MemoryKind::Host, 64).unwrap()));
-    let signal = memory.address().as_ptr::<Signal>();
-    // SAFETY: the page is new, and never freed.
-    unsafe {
-        signal.write(Signal::new(1, gpu().interrupt()));
-        (&*signal, memory.address())
-    }
-}
-
-fn pattern(bytes: usize) -> Vec<u8> {
-    (0..bytes).map(|at| (at % 251) as u8).collect()
-}
-
-fn contents(memory: &Memory) -> Vec<u8> {
-    let mut bytes = vec![0xEE; memory.size()];
-    memory.read(0, &mut bytes).unwrap();
-    bytes
-}
-
-/// Runs jobs whose memory the caller keeps until this returns.
-fn run<'a>(jobs: impl IntoIterator<Item = CopyJob<'a>>) {
-    let (queue, (done, address)) = (gpu().copy_queue().unwrap(), signal());
-    let last = CopyJob::nothing().completing(address).interrupting();
-    for job in jobs.into_iter().chain([last]) {
-        while !queue.has_room(&job) {
-            gpu().check().unwrap();
-            thread::yield_now();
-        }
-        // SAFETY: the queue is drained or destroyed before this returns.
-        unsafe { queue.submit(&job) }.unwrap();
-    }
-    queue.wait(done, PATIENCE).unwrap();
-}
 
 #[test]
 #[ignore = "needs an AMD GPU"]
