@@ -92,8 +92,7 @@ pub(crate) fn finding(rule: Rule, mut severity: Severity, detail: Arguments) {
     const MOST_REPEATS: u32 = 20;
     static SEEN: [[AtomicU32; 4]; 64] = [const { [const { AtomicU32::new(0) }; 4] }; 64];
 
-    let waived = || CONFIG.waived.contains(&rule) || (rule == Rule::Publication && runs_rocr());
-    if severity == Severity::Violation && waived() {
+    if severity == Severity::Violation && is_waived(rule) {
         severity = Severity::Waived;
     }
     let kind = match severity {
@@ -116,6 +115,10 @@ pub(crate) fn finding(rule: Rule, mut severity: Severity, detail: Arguments) {
         unsafe { libc::write(2, line.as_ptr().cast(), line.len()) };
     }
     append(&Record::Finding(finding));
+}
+
+pub(crate) fn is_waived(rule: Rule) -> bool {
+    CONFIG.waived.contains(&rule) || (rule == Rule::Publication && runs_rocr())
 }
 
 /// ROCr and HIP reserve slots on the write index itself, as HSA allows.

@@ -432,13 +432,14 @@ fn m15_a_write_index_over_unfinished_slots() {
         queue.write(barrier(0));
         queue.ring(unless("reserved by the write index", 2, 1));
         until(|| sim.report().packets == 1);
-        queue.run(&[barrier(0)]).unwrap();
+        queue.submit(&[barrier(0)]);
+        until(|| sim.report().packets == 2);
+        print!("{}", if queue.is_done() { "whole" } else { "torn" });
     };
-    catches(
-        gfx942(),
-        body,
-        &[("reserved by the write index", Rule::Publication, Violation)],
-    );
+    let mistake = "reserved by the write index";
+    catches(gfx942(), body, &[(mistake, Rule::Publication, Violation)]);
+    assert_eq!(gfx942().env("MISTAKE", mistake).test(body).stdout, "torn");
+    assert_eq!(gfx942().test(body).stdout, "whole");
 }
 
 /// The other half of this mistake, an unflushed CPU write to VRAM, cannot be seen from software.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use kfd_sim_protocol::{Processor, Trace};
+use kfd_sim_protocol::{Processor, Rule, Trace};
 
 use super::dispatch::{Origin, Running};
 use super::packet::{DISPATCH, INVALID, Packet};
@@ -49,6 +49,8 @@ pub(crate) struct Compute {
     published: u64,
     /// The next packet as it was when its header first became valid.
     glimpse: Option<Packet>,
+    /// The second half of the next slot, if it was fetched while its header was INVALID.
+    early_half: Option<[u8; 32]>,
     /// The next packet's signals that have been seen at 0.
     met: [bool; 5],
     /// Waiting for the program to clear `queue_inactive_signal`.
@@ -81,6 +83,7 @@ impl Compute {
             checked: 0,
             published: 0,
             glimpse: None,
+            early_half: None,
             met: [false; 5],
             stalled: false,
         };
@@ -198,8 +201,7 @@ impl Compute {
         Ok(())
     }
 
-    /// A fetch may split, and pair a slot's new header with its old body. That cannot happen only
-    /// if no slot is covered by the write index before it is finished.
+    /// Only finished slots are safe from a split fetch, so the write index must cover no other.
     fn check_publication(&mut self, ring: &Ring, slots: Span, written: u64) {
         let (id, end) = (ring.id, self.published + ring.size / 64);
         if self.checked >= written {
@@ -222,13 +224,31 @@ impl Compute {
         self.checked = written;
     }
 
+    /// Reads an announced slot in two halves, the header's last. If the slot was announced before
+    /// it was finished, its packet runs with the second half of the lap before.
+    fn fetch(&mut self, place: Span) -> Option<Packet> {
+        if !is_valid(place) {
+            if !log::is_waived(Rule::Publication) {
+                self.early_half.get_or_insert_with(|| place.read(32));
+            }
+            return None;
+        }
+        let mut packet = Packet(place.read(0));
+        if let Some(half) = self.early_half.take() {
+            packet.0[32..].copy_from_slice(&half);
+        }
+        Some(packet)
+    }
+
     /// Starts the next packet if it may start now.
     fn start_next(&mut self, gpu: &mut Gpu, ring: &mut Ring, slots: Span) -> Result<bool, Stop> {
         let (index, place) = (ring.next, slot(slots, ring.next));
-        if index >= ring.limit || !is_valid(place) {
+        if index >= ring.limit {
             return Ok(false);
         }
-        let packet = Packet(place.read(0));
+        let Some(packet) = self.fetch(place) else {
+            return Ok(false);
+        };
         if packet.barrier_bit() && !self.in_flight.is_empty() {
             return Ok(false);
         }
