@@ -1,0 +1,75 @@
+//! Set-up and packets on every profile and driver, whether or not it can run the kernels.
+
+use aql::{Grid, Launch};
+use kfd_sim::{Gpu, Inside, Interface, Place, Processor, Sim};
+
+const DEVICE_BYTES: usize = 3 << 20;
+
+/// Scratch, group memory, hidden arguments and copies. A second round leaves nothing more alive.
+fn exercise(sim: Inside) {
+    let once = || {
+        let (agent, module) = crate::open();
+        let mut queue = agent.queue().unwrap();
+        let [scratch, hidden, reduce] =
+            ["scratch", "hidden", "reduce_dynamic"].map(|name| module.kernel(name).unwrap());
+        let values: Vec<u32> = (0..DEVICE_BYTES as u32 / 4).collect();
+        let (input, mut output) = (
+            agent.buffer_from(&values).unwrap(),
+            agent.buffer::<u32>(256).unwrap(),
+        );
+        queue.prepare(&scratch).unwrap();
+        // SAFETY: the simulator completes these without running them.
+        unsafe {
+            queue
+                .launch(&scratch, Grid::linear(200, 64), (&mut output, 200u32))
+                .unwrap();
+            queue
+                .launch(&hidden, Grid::new([70, 9, 5], [8, 4, 2]), (&mut output,))
+                .unwrap();
+            let launch = Launch::new(Grid::linear(1000, 96)).group_memory(4 * 96);
+            queue
+                .launch(&reduce, launch, (&input, &mut output, 1000u32))
+                .unwrap()
+                .wait()
+                .unwrap();
+        }
+        let mut copied = agent.host_buffer::<u32>(values.len()).unwrap();
+        agent
+            .copy_queue()
+            .unwrap()
+            .copy(&mut copied, &input)
+            .unwrap()
+            .wait()
+            .unwrap();
+        assert!(copied.to_vec().unwrap() == values);
+    };
+    once();
+    let kept = sim.report().live();
+    once();
+    assert_eq!(sim.report().live(), kept);
+}
+
+#[track_caller]
+fn assert_accepted(sim: Sim) {
+    let outcome = sim.processor(Processor::Check).test(exercise);
+    let report = outcome.assert_clean().report();
+    assert_eq!(report.dispatches, 6);
+    assert!(report.usage(Place::Vram).bytes >= 2 * DEVICE_BYTES as u64);
+    assert!(outcome.findings.is_empty(), "{outcome}");
+}
+
+#[test]
+fn every_gpu_under_every_driver() {
+    for gpu in Gpu::ALL {
+        for interface in Interface::ALL {
+            assert_accepted(Sim::new(gpu).interface(interface));
+        }
+    }
+}
+
+#[test]
+fn every_gpu_with_a_small_bar_and_no_atomics() {
+    for gpu in Gpu::ALL {
+        assert_accepted(Sim::new(gpu).small_bar().no_atomics());
+    }
+}

@@ -1,0 +1,60 @@
+//! The rest of this suite again, on simulated AMD GPUs.
+
+use kfd_sim::{Gpu, Interface, Outcome, Rule, Sim};
+use std::env;
+use std::process::Command;
+
+/// Runs this program's other tests, or those of them that `arguments` choose.
+fn run(sim: Sim, arguments: &[&str]) -> Outcome {
+    let mut suite = Command::new(env::current_exe().unwrap());
+    suite.args(["--skip", "simulated::"]).args(arguments);
+    sim.env("AQL_TEST_AGENT", "amd").output(&mut suite).unwrap()
+}
+
+fn passes_on(sim: Sim) {
+    let outcome = run(sim, &[]);
+    assert!(outcome.assert_clean().report().dispatches > 0);
+}
+
+#[test]
+fn gfx942() {
+    passes_on(Sim::new(Gpu::Gfx942));
+}
+
+#[test]
+fn gfx90a_with_a_small_bar_under_linux_6_1() {
+    let sim = Sim::new(Gpu::Gfx90a).small_bar().seed(1);
+    passes_on(sim.interface(Interface::Linux6_1));
+}
+
+#[test]
+fn gfx950_under_the_current_driver() {
+    passes_on(Sim::new(Gpu::Gfx950).interface(Interface::Current).seed(2));
+}
+
+/// These profiles run only the empty kernel. So each test, alone in a process, must either pass
+/// or get as far as launching another kernel without breaking a rule.
+#[test]
+fn the_other_profiles_up_to_the_first_real_kernel() {
+    let listing = run(Sim::default(), &["--list"]).stdout;
+    let tests: Vec<_> = listing
+        .lines()
+        .filter_map(|line| line.strip_suffix(": test"))
+        .collect();
+    for gpu in Gpu::ALL.into_iter().filter(|gpu| !gpu.executes()) {
+        let mut dispatches = 0;
+        for test in &tests {
+            let outcome = run(Sim::new(gpu), &["--exact", test]);
+            let stopped = outcome.violations().next().is_some_and(|first| {
+                first.rule == Rule::Unmodelled && first.detail.ends_with("only the empty kernel")
+            });
+            assert!(stopped || outcome.passed(), "{test}: {outcome}");
+            dispatches += outcome
+                .reports
+                .iter()
+                .map(|report| report.dispatches)
+                .sum::<u64>();
+        }
+        assert!(dispatches > 0, "nothing reached {gpu}");
+    }
+}
