@@ -3,6 +3,7 @@
 //! A subcommand is a module with clap `Options` and a `run` that fills in a [`Report`]. To add one,
 //! give it a variant of [`Command`] and an arm in [`execute`].
 
+mod compare;
 mod devices;
 mod dispatch;
 mod inspect;
@@ -56,12 +57,19 @@ enum Command {
     Throughput(throughput::Options),
     /// Count syscalls by name, from opening the agent to closing it
     Syscalls(syscalls::Options),
+    /// Measure this library beside every peer found
+    Compare(compare::Options),
+    #[command(hide = true)]
+    CompareWorker(compare::worker::Options),
 }
 
 impl Command {
     /// Whether its report has rows, which `--baseline` and `--plot` work on.
     fn measures(&self) -> bool {
-        matches!(self, Self::Latency(_) | Self::Throughput(_))
+        matches!(
+            self,
+            Self::Latency(_) | Self::Throughput(_) | Self::Compare(_)
+        )
     }
 }
 
@@ -74,6 +82,8 @@ fn execute(Cli { command, global }: &Cli, report: &mut Report) -> Result<()> {
         Some(Command::Latency(options)) => latency::run(options, global, report),
         Some(Command::Throughput(options)) => throughput::run(options, global, report),
         Some(Command::Syscalls(options)) => syscalls::run(options, global, report),
+        Some(Command::Compare(options)) => compare::run(options, global, report),
+        Some(Command::CompareWorker(options)) => compare::worker::run(options, global),
     }
 }
 

@@ -1,5 +1,6 @@
 //! The real binary, driven as a user would. `AQL_TEST_AGENT` chooses the agent; the default is `cpu`.
 
+mod compare;
 mod devices;
 mod inspect;
 mod kernels;

@@ -1,0 +1,236 @@
+//! `aqlbench compare`: this library beside every peer found, interleaved in one run.
+//!
+//! A row is a [`Contender`]. To add some, give them to [`Field::enter`] in [`run`], and their ratios
+//! to `targets::goals`.
+
+mod burst;
+mod contender;
+mod foreign;
+mod handoff;
+mod hip;
+mod launches;
+mod rings;
+mod rocr;
+mod submit;
+mod targets;
+pub(crate) mod worker;
+
+use std::cell::{Cell, RefCell};
+
+use anyhow::Result;
+use aql::{Agent, AgentKind};
+use clap::builder::RangedU64ValueParser;
+use serde_json::json;
+
+use self::contender::{Contender, interleave};
+use self::launches::Launches;
+use self::targets::Figures;
+use self::worker::Runtime;
+use crate::measure::{interrupt, pin};
+use crate::options::{Global, Usage};
+use crate::report::{Report, Row};
+
+/// The kinds of row, in the order shown, and what their times are.
+const SECTIONS: [(&str, &str); 5] = [
+    (
+        "submit/",
+        "Host cost of one dispatch, doorbell included, over bursts of 1,000 into an empty ring",
+    ),
+    ("roundtrip/", "From submitting to seeing the result"),
+    (
+        "stream/",
+        "Time for each of many that do not depend on one another",
+    ),
+    (
+        "chain/",
+        "Time for each of many that fill the agent and depend on the one before",
+    ),
+    ("shared/", "Time for each packet from 1 to 8 threads to one"),
+];
+
+#[derive(Debug, clap::Args)]
+pub(crate) struct Options {
+    /// Measure only the rows whose names start with one of these, such as submit or stream/r
+    #[arg(long, value_name = "PREFIX,...", value_delimiter = ',')]
+    only: Vec<String>,
+    /// How many turns each row gets, after one to warm up
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
+    rounds: usize,
+}
+
+/// Who takes part, and who could not.
+struct Field<'a> {
+    only: &'a [String],
+    contenders: Vec<Contender<'a>>,
+    absent: Vec<(String, String)>,
+}
+
+impl<'a> Field<'a> {
+    /// Whether any row whose name starts with `start` may be wanted.
+    fn wants(&self, start: &str) -> bool {
+        self.only.is_empty()
+            || self
+                .only
+                .iter()
+                .any(|only| only.starts_with(start) || start.starts_with(only))
+    }
+
+    fn enter(&mut self, contenders: impl IntoIterator<Item = Contender<'a>>) {
+        let only = self.only;
+        let wanted = |contender: &Contender| {
+            only.is_empty() || only.iter().any(|only| contender.name().starts_with(only))
+        };
+        self.contenders
+            .extend(contenders.into_iter().filter(wanted));
+    }
+
+    /// Starts a peer if `name` is wanted. If that fails, the report says why it is absent.
+    fn try_peer<T>(&mut self, name: &str, start: impl FnOnce() -> Result<T>) -> Option<T> {
+        let started = self.wants(name).then(start)?;
+        started
+            .map_err(|error| self.absent.push((name.into(), format!("{error:#}"))))
+            .ok()
+    }
+}
+
+pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Result<()> {
+    let agent = global.open(report)?;
+    let (launches, memory) = (
+        RefCell::new(Launches::new(&agent, global)?),
+        Cell::new(None),
+    );
+    let mut field = Field {
+        only: &options.only,
+        contenders: Vec::new(),
+        absent: Vec::new(),
+    };
+    if field.wants("submit/") {
+        field.enter(submit::contenders(&agent, global)?);
+    }
+    field.enter(launches::contenders(&launches, &memory)?);
+    // An NVIDIA GPU's floor is a ping-pong with the GPU, not with another core.
+    field.enter(handoff::contenders(agent.kind() != AgentKind::Cuda));
+    field.enter(rings::contenders());
+    let syscalls = enter_amd_peers(&mut field, &agent, global);
+    interrupt::check()?;
+
+    let Field {
+        contenders, absent, ..
+    } = field;
+    if contenders.is_empty() && absent.is_empty() && syscalls.is_empty() {
+        Err(Usage("--only matches no row".into()))?;
+    }
+    let rows = interleave(contenders, options.rounds)?;
+    let mut figures: Figures = rows
+        .iter()
+        .map(|row| (row.name.clone(), cost(row)))
+        .collect();
+    figures.extend(
+        syscalls
+            .iter()
+            .map(|(runtime, count)| (format!("syscalls/{runtime}"), *count as f64)),
+    );
+    for (name, pages) in ["memory/aql", "memory/aql-10x"]
+        .into_iter()
+        .zip(memory.get().into_iter().flatten())
+    {
+        figures.insert(name.into(), pages as f64);
+    }
+    let targets = targets::judge(agent.kind(), &figures);
+
+    show_rows(report, &rows)?;
+    if !syscalls.is_empty() {
+        let counts: Vec<_> = syscalls
+            .iter()
+            .map(|(runtime, count)| format!("{runtime} {count}"))
+            .collect();
+        report.text(format!(
+            "Syscalls from process start to the first finished kernel: {}",
+            counts.join(", ")
+        ));
+    }
+    if !targets.is_empty() {
+        report.text(format!("Targets\n{}", targets::tabulate(&targets)));
+    }
+    if !absent.is_empty() {
+        let lines: String = absent
+            .iter()
+            .map(|(name, reason)| format!("\n{name}: {reason}"))
+            .collect();
+        report.text(format!("Absent{lines}"));
+    }
+    report.json(json!({
+        "rounds": options.rounds,
+        "start_up_syscalls": serde_json::Map::from_iter(syscalls.into_iter().map(|(runtime, count)| (runtime, count.into()))),
+        "targets": targets,
+        "absent": Vec::from_iter(absent.iter().map(|(name, reason)| json!({ "name": name, "reason": reason }))),
+    }));
+    Ok(())
+}
+
+/// Enters ROCr and HIP, and counts the syscalls with which we and ROCr start.
+fn enter_amd_peers(field: &mut Field, agent: &Agent, global: &Global) -> Vec<(String, u64)> {
+    let on_amd = || {
+        anyhow::ensure!(
+            agent.kind() == AgentKind::Amd,
+            "the agent is not an AMD GPU"
+        );
+        Ok(())
+    };
+    for runtime in [Runtime::Rocr, Runtime::RocrSingle, Runtime::Hip] {
+        let start = || on_amd().and_then(|()| worker::contender(runtime, agent, global));
+        let contender = field.try_peer(&format!("submit/{}", runtime.name()), start);
+        field.enter(contender);
+    }
+    let counted = [Runtime::Aql, Runtime::Rocr]
+        .into_iter()
+        .filter(|_| on_amd().is_ok())
+        .filter_map(|runtime| {
+            let count = || worker::start_up_syscalls(runtime, agent, global);
+            Some((
+                runtime.name(),
+                field.try_peer(&format!("syscalls/{}", runtime.name()), count)?,
+            ))
+        });
+    counted.collect()
+}
+
+/// The median, except where the total rate is the point and stalls must count.
+fn cost(row: &Row) -> f64 {
+    if row.name.starts_with("shared/") {
+        row.summary.mean_ns
+    } else {
+        row.summary.p50_ns
+    }
+}
+
+fn show_rows(report: &mut Report, rows: &[Row]) -> Result<()> {
+    for (start, title) in SECTIONS {
+        let section = rows
+            .iter()
+            .filter(|row| row.name.starts_with(start))
+            .cloned();
+        let has_rate = matches!(start, "stream/" | "shared/");
+        let with_rate = |row: Row| match row.summary.mean_ns {
+            mean if has_rate => row.per_second(1e9 / mean),
+            _ => row,
+        };
+        let section: Vec<_> = section.map(with_rate).collect();
+        if !section.is_empty() {
+            report.rows(title, section);
+        }
+    }
+    let is_stalled = |row: &Row| row.name == "roundtrip/floor" && row.summary.p50_ns > 20_000.0;
+    if rows.iter().any(is_stalled) {
+        report
+            .text("The floor is far too slow: the machine is busy, and these figures mean little.");
+    }
+    let cpus = pin::allowed()?.len();
+    if rows.iter().any(|row| row.name.starts_with("shared/")) && cpus <= rings::PRODUCERS[3] {
+        report.text(format!(
+            "With {cpus} CPUs, rows of {cpus} or more producers mostly measure the scheduler."
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,203 @@
+//! The `submit/` rows of this library.
+
+use anyhow::Result;
+use aql::packets::{Barrier, Packet};
+use aql::{
+    Agent, Batch, DeviceAddress, Grid, HostBuffer, Kernel, Module, Queue, SharedQueue, Signal,
+};
+
+use super::burst::{BURST, Board, Packets, SLOTS, Submitter, burst};
+use super::contender::{Contender, fill_turn};
+use crate::options::Global;
+
+/// A [`Board`] in a buffer. The host reaches it behind the buffer's back, so that checking a sum
+/// does none of the bookkeeping that a launch should be timed for.
+pub(super) struct BoardBuffer {
+    pub(super) buffer: HostBuffer<f32>,
+    host: *const Board,
+}
+
+impl BoardBuffer {
+    pub(super) fn new(agent: &Agent) -> Result<Self> {
+        let mut buffer = agent.host_buffer::<f32>(size_of::<Board>() / 4)?;
+        let host = buffer.view_mut()?.as_mut_ptr().cast_const().cast::<Board>();
+        anyhow::ensure!(
+            host.is_aligned() && buffer.address().get() % 64 == 0,
+            "a buffer is misaligned"
+        );
+        Ok(Self { buffer, host })
+    }
+
+    pub(super) fn board(&self) -> &Board {
+        // SAFETY: the buffer is zeroed, aligned and alive, and the host reaches it only as atomics.
+        unsafe { &*self.host }
+    }
+}
+
+/// `vector_add` with three buffers and a scalar.
+pub(super) struct Add {
+    pub(super) kernel: Kernel,
+    a: HostBuffer<f32>,
+    b: HostBuffer<f32>,
+}
+
+impl Add {
+    pub(super) fn new(agent: &Agent, module: &Module) -> Result<Self> {
+        let addend = || agent.host_buffer_from(&[Board::ADDEND]);
+        Ok(Self {
+            kernel: module.kernel("vector_add")?,
+            a: addend()?,
+            b: addend()?,
+        })
+    }
+
+    /// The arguments that write the board's sum number `index`.
+    #[inline(always)]
+    pub(super) fn arguments<'a>(
+        &'a self,
+        to: &'a mut BoardBuffer,
+        index: usize,
+    ) -> Result<impl aql::Arguments + 'a> {
+        let at = Board::SUMS + index;
+        Ok((&self.a, &self.b, to.buffer.slice_mut(at..at + 1)?, 1u32))
+    }
+}
+
+#[allow(clippy::large_enum_variant, reason = "there are four")]
+enum Path {
+    Exclusive(Queue),
+    Shared(SharedQueue),
+    Checked(Queue, Add),
+    Replay(Queue, Batch),
+}
+
+/// Evaluates the same expression on either kind of queue.
+macro_rules! on_queue {
+    ($path:expr, $queue:ident => $work:expr) => {
+        match $path {
+            Path::Exclusive($queue) | Path::Checked($queue, _) | Path::Replay($queue, _) => $work,
+            Path::Shared($queue) => $work,
+        }
+    };
+}
+
+/// The queue comes first, so that it has stopped before anything that its packets name is freed.
+pub(super) struct Ours {
+    path: Path,
+    packets: Packets,
+    memory: BoardBuffer,
+    drained: Signal,
+    _module: Module,
+}
+
+impl Ours {
+    fn new(
+        agent: &Agent,
+        path: impl FnOnce(&Module, &mut BoardBuffer) -> Result<Path>,
+    ) -> Result<Self> {
+        let (module, mut memory) = (
+            agent.load(&aql_kernels::program())?,
+            BoardBuffer::new(agent)?,
+        );
+        let mut path = path(&module, &mut memory)?;
+        let (add, spin_until) = (module.kernel("vector_add")?, module.kernel("spin_until")?);
+        on_queue!(&mut path, queue => [&add, &spin_until].into_iter().try_for_each(|kernel| queue.prepare(kernel)))?;
+        // The board writes the real arguments.
+        let (null, block) = (DeviceAddress::NULL, &mut [0; 64]);
+        let packets = memory.board().packets(
+            memory.buffer.address().get(),
+            add.packet(Grid::SINGLE, (null, null, null, 0u32), block)?,
+            spin_until.packet(Grid::SINGLE, (null, 0u32), block)?,
+        );
+        Ok(Self {
+            path,
+            packets,
+            memory,
+            drained: agent.signal(0)?,
+            _module: module,
+        })
+    }
+
+    pub(super) fn exclusive(agent: &Agent, global: &Global) -> Result<Self> {
+        Self::new(agent, |_, _| {
+            Ok(Path::Exclusive(
+                global.queue(agent).capacity(SLOTS).build()?,
+            ))
+        })
+    }
+
+    fn push(&mut self, packet: Packet) -> Result<()> {
+        // SAFETY: callers pass a barrier or one of the board's packets.
+        on_queue!(&mut self.path, queue => unsafe { queue.submit_packet(packet) })?;
+        Ok(())
+    }
+}
+
+impl Submitter for Ours {
+    fn board(&self) -> &Board {
+        self.memory.board()
+    }
+
+    fn hold(&mut self) -> Result<()> {
+        self.push(self.packets.hold)
+    }
+
+    fn submit(&mut self, count: usize) -> Result<()> {
+        let packets = &self.packets.adds[..count];
+        // SAFETY: each dispatch reads two addends and writes one sum, all of which outlive the queue.
+        unsafe {
+            match &mut self.path {
+                Path::Exclusive(queue) => packets
+                    .iter()
+                    .try_for_each(|&packet| queue.submit_packet(packet).map(drop))?,
+                Path::Shared(queue) => packets
+                    .iter()
+                    .try_for_each(|&packet| queue.submit_packet(packet).map(drop))?,
+                Path::Checked(queue, add) => {
+                    for index in 0..count {
+                        queue.launch(
+                            &add.kernel,
+                            Grid::SINGLE,
+                            add.arguments(&mut self.memory, index)?,
+                        )?;
+                    }
+                }
+                Path::Replay(queue, batch) => queue.submit(batch).map(drop)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Waits on a raw barrier, which leaves the reclaiming of finished launches to the next ones.
+    fn drain(&mut self) -> Result<()> {
+        self.drained.set(1)?;
+        self.push(Packet::from(Barrier::DRAIN).with_completion(self.drained.address()))?;
+        Ok(on_queue!(&self.path, queue => queue.wait_for(&self.drained))?)
+    }
+}
+
+pub(super) fn contenders<'a>(agent: &Agent, global: &Global) -> Result<[Contender<'a>; 4]> {
+    let options = global.queue(agent).capacity(SLOTS);
+    let shared = Ours::new(agent, |_, _| Ok(Path::Shared(options.build_shared()?)))?;
+    let checked = Ours::new(agent, |module, _| {
+        Ok(Path::Checked(options.build()?, Add::new(agent, module)?))
+    })?;
+    let replay = Ours::new(agent, |module, memory| {
+        let (add, mut batch) = (Add::new(agent, module)?, agent.batch());
+        for index in 0..BURST {
+            batch.push(&add.kernel, Grid::SINGLE, add.arguments(memory, index)?)?;
+        }
+        Ok(Path::Replay(options.build()?, batch))
+    })?;
+    let paths = [
+        ("submit/exclusive", Ours::exclusive(agent, global)?),
+        ("submit/shared", shared),
+        ("submit/checked", checked),
+        ("submit/replay", replay),
+    ];
+    Ok(paths.map(|(name, mut ours)| {
+        Contender::ours(name, move |times| {
+            fill_turn(times, BURST as u64, || burst(&mut ours, BURST))
+        })
+    }))
+}

@@ -1,0 +1,133 @@
+//! The ratios that this library aims for, each between two figures of one run.
+
+use std::collections::BTreeMap;
+
+use aql::AgentKind;
+use serde::Serialize;
+
+use super::rings::PRODUCERS;
+use crate::report::table;
+
+/// Costs by name: lower is better.
+pub(super) type Figures = BTreeMap<String, f64>;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Goal {
+    /// The other costs at least this many times as much as ours.
+    Ahead(f64),
+    /// Ours costs at most this many times as much as the other.
+    Within(f64),
+}
+use Goal::{Ahead, Within};
+
+/// Our figure, the other one, and the goal.
+fn goals(kind: AgentKind) -> Vec<(String, String, Goal)> {
+    let on_this_agent: &[_] = match kind {
+        AgentKind::Amd => &[
+            ("submit/exclusive", "submit/rocr", Ahead(4.0)),
+            ("submit/exclusive", "submit/rocr-single", Ahead(1.0)),
+            ("submit/shared", "submit/rocr", Ahead(1.0)),
+            ("submit/checked", "submit/hip", Ahead(20.0)),
+            ("submit/replay", "submit/rocr", Ahead(3.0)),
+            ("syscalls/aql", "syscalls/rocr", Ahead(3.0)),
+        ],
+        AgentKind::Cpu => &[
+            ("roundtrip/aql", "roundtrip/floor", Within(2.0)),
+            ("roundtrip/aql", "roundtrip/channel", Ahead(1.0)),
+            ("roundtrip/aql", "roundtrip/syscall", Ahead(15.0)),
+        ],
+        _ => &[],
+    };
+    let on_any = [
+        ("stream/aql-10x", "stream/aql", Within(1.1)),
+        ("memory/aql-10x", "memory/aql", Within(1.01)),
+        ("stream/ring", "stream/rtrb", Ahead(1.0)),
+        ("stream/ring", "stream/arrayqueue", Ahead(4.0)),
+    ];
+    let shared = PRODUCERS.into_iter().flat_map(|count| {
+        let name = move |queue| format!("shared/{count}/{queue}");
+        ["arrayqueue", "mutex"].map(|other| (name("ring"), name(other), Ahead(1.0)))
+    });
+    let named = on_this_agent
+        .iter()
+        .chain(&on_any)
+        .map(|&(ours, other, goal)| (ours.into(), other.into(), goal));
+    named.chain(shared).collect()
+}
+
+/// An element of `targets` in the JSON. Without the other figure it has no ratio.
+#[derive(Debug, Serialize)]
+pub(super) struct Target {
+    ours: String,
+    against: String,
+    goal: Goal,
+    ratio: Option<f64>,
+    met: Option<bool>,
+}
+
+/// The targets for which our own figure was measured.
+pub(super) fn judge(kind: AgentKind, figures: &Figures) -> Vec<Target> {
+    let judge = |(ours, against, goal): (String, String, Goal)| {
+        let own = figures.get(&ours)?;
+        let verdict = figures.get(&against).map(|other| match goal {
+            Ahead(least) => (other / own, other / own >= least),
+            Within(most) => (own / other, own / other <= most),
+        });
+        let (ratio, met) = verdict.unzip();
+        Some(Target {
+            ours,
+            against,
+            goal,
+            ratio,
+            met,
+        })
+    };
+    goals(kind).into_iter().filter_map(judge).collect()
+}
+
+pub(super) fn tabulate(targets: &[Target]) -> String {
+    let cells = |target: &Target| {
+        let (goal, sense) = match target.goal {
+            Ahead(least) => (format!("{least}x or more"), "cheaper than"),
+            Within(most) => (format!("{most}x or less"), "the cost of"),
+        };
+        let ratio = target
+            .ratio
+            .map_or("-".into(), |ratio| format!("{ratio:.2}x"));
+        let verdict = target
+            .met
+            .map_or("not measured", |met| if met { "met" } else { "MISSED" });
+        [
+            target.ours.clone(),
+            ratio,
+            format!("{sense} {}", target.against),
+            goal,
+            verdict.into(),
+        ]
+    };
+    table(&["", ">ratio", "", "target", ""], targets.iter().map(cells))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_ratio_is_the_right_way_up_and_an_absent_peer_is_no_pass() {
+        let figures = [
+            ("roundtrip/aql", 300.0),
+            ("roundtrip/floor", 100.0),
+            ("roundtrip/channel", 600.0),
+        ];
+        let targets = judge(
+            AgentKind::Cpu,
+            &figures.map(|(name, cost)| (name.into(), cost)).into(),
+        );
+        let verdicts: Vec<_> = targets
+            .iter()
+            .map(|target| target.ratio.zip(target.met))
+            .collect();
+        assert_eq!(verdicts, [Some((3.0, false)), Some((2.0, true)), None]);
+    }
+}
