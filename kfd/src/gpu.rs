@@ -126,7 +126,7 @@ impl Gpu {
         })
     }
 
-    /// Spins briefly, then sleeps, until `signal` is 0 or `fault` gives a reason why it will not be.
+    /// Spins briefly, then sleeps, until `signal` is 0 or `fault` says why it will not be.
     pub(crate) fn wait(
         &self,
         signal: &Signal,

@@ -59,7 +59,7 @@ impl FaultEvents {
         let [memory, hardware] = self.ids.each_ref().map(|id| id.load(Ordering::Acquire));
         dead()?;
 
-        // The signal goes first: `copy_signaled_event_data` may repeat one entry's copy in the next.
+        // The signal goes first: `copy_signaled_event_data` may repeat an entry's copy.
         let first = signal.as_deref().copied().unwrap_or_default();
         let mut entries = [first, entry(memory), entry(hardware)];
         let unused = usize::from(signal.is_none());

@@ -46,8 +46,8 @@ unsafe impl Send for ComputeQueue {}
 unsafe impl Sync for ComputeQueue {}
 
 impl Gpu {
-    /// Creates an AQL queue. Its [save area](crate::Node::save_area) takes tens of megabytes of host
-    /// memory, so share a queue between threads rather than make one for each.
+    /// Creates an AQL queue. Its [save area](crate::Node::save_area) takes tens of megabytes of
+    /// host memory, so share a queue between threads rather than make one for each.
     ///
     /// Ioctls: `ALLOC_MEMORY_OF_GPU` and `MAP_MEMORY_TO_GPU` for each of the ring, the descriptor,
     /// the save area and, except on gfx942, the end-of-pipe buffer; then `CREATE_QUEUE`. A GPU's

@@ -103,7 +103,7 @@ impl CopyQueue {
     ///
     /// - Every range and signal in the job must be mapped to this GPU and stay so until the job is
     ///   done, and nothing else may use what it writes.
-    /// - One thread at a time may submit, not after [`stop`](Self::stop), and not in a forked child.
+    /// - One thread at a time may submit, not after [`stop`](Self::stop) nor in a forked child.
     pub unsafe fn submit(&self, job: &CopyJob<'_>) -> Result<(), SubmitError> {
         let ring = &self.hardware.buffers.ring;
         let count = ring.size() / WORD as usize;

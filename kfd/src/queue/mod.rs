@@ -27,7 +27,7 @@ use std::sync::atomic::AtomicU64;
 /// A process's doorbells on one GPU, which can only be mapped whole.
 pub(crate) const DOORBELL_BYTES: u64 = 2 * PAGE as u64;
 
-/// The memory of a queue. The driver wants each buffer in a mapping of its own, of exactly its size.
+/// The memory of a queue. The driver wants each buffer to be exactly one mapping.
 #[derive(Debug)]
 struct Buffers {
     ring: Allocation,

@@ -9,7 +9,7 @@ use crate::{MemoryKind, Result};
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// A page of code. Where the driver reports no queue errors, one error word for each doorbell follows.
+/// A page of code. Where the driver reports no queue errors, a word for each doorbell follows.
 #[derive(Debug)]
 pub(crate) struct TrapHandler(Allocation);
 

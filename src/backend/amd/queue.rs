@@ -129,7 +129,7 @@ impl Copier for Submitter {
     }
 
     unsafe fn submit(&mut self, command: &Command, completion: DeviceAddress) {
-        // SAFETY: the caller keeps the ranges and signals, and `&mut self` makes this the only thread.
+        // SAFETY: the caller keeps the ranges and signals, and `&mut self` excludes other threads.
         let submitted = unsafe { self.0.queue.submit(&self.0.job(command, completion)) };
         debug_assert!(submitted.is_ok(), "the caller has checked for room");
     }
