@@ -199,6 +199,10 @@ fn run(
 }
 
 fn main() -> ExitCode {
+    // Ctrl-C reaches the command too; outlive it, to report and to clean up.
+    extern "C" fn outlive(_: libc::c_int) {}
+    // SAFETY: the handler does nothing, and `exec` gives the command the default one.
+    unsafe { libc::signal(libc::SIGINT, outlive as *const () as libc::sighandler_t) };
     let (status, error) = match parse().map(|options| options.map(run)) {
         Ok(Some(Ok(status))) => return status.into(),
         Ok(None) => {

@@ -166,6 +166,9 @@ impl Sim {
                     .map(|node| Node { hidden, ..node }),
             );
         }
+        if let Some(gpu) = self.hidden.iter().find(|&&gpu| gpu >= config.gpus.len()) {
+            return Err(io::Error::other(format!("there is no GPU {gpu} to hide")));
+        }
         // Device nodes are links to /dev/null: character devices that refuse every ioctl.
         let render_nodes = config
             .gpus

@@ -97,7 +97,12 @@ fn or_errno<T>(result: Result<T>, failure: T) -> T {
 fn open_at(at: c_int, path: *const c_char, flags: c_int, mode: c_uint) -> c_int {
     let real = |path| next!(openat(at => c_int, path => *const c_char, flags => c_int, mode => c_uint) -> c_int);
     let Some(path) = simulated(path) else {
-        return real(path);
+        // Its number may have been a simulated descriptor's, closed where we could not see.
+        let fd = real(path);
+        if File::of(fd).is_some() {
+            reassign(fd, None);
+        }
+        return fd;
     };
     let opened = inside(|| {
         let fd = real(files::relocate(path).as_ptr());

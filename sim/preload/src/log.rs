@@ -5,7 +5,7 @@ use std::fs::{self, OpenOptions};
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 use kfd_sim_protocol::{
     CONFIG_FILE, Config, DIRECTORY_VARIABLE, Finding, LOG_FILE, Record, Rule, Severity, Trace,
@@ -23,6 +23,9 @@ pub(crate) static CONFIG: LazyLock<Config> = LazyLock::new(|| {
     let json = fs::read(DIRECTORY.join(CONFIG_FILE)).expect("kfd-sim has gone");
     serde_json::from_slice(&json).expect("kfd-sim and its library are from different builds")
 });
+
+/// How often a rule has been broken.
+pub(crate) static FINDINGS: AtomicU64 = AtomicU64::new(0);
 
 /// Why a call failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -95,6 +98,7 @@ pub(crate) fn finding(rule: Rule, mut severity: Severity, detail: Arguments) {
     if severity == Severity::Violation && is_waived(rule) {
         severity = Severity::Waived;
     }
+    FINDINGS.fetch_add(1, Relaxed);
     let kind = match severity {
         Severity::Refused(_) => 0,
         Severity::Fault => 1,

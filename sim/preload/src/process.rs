@@ -268,6 +268,7 @@ impl Process {
             descriptors: files::open()
                 .filter(|file| file.kind != Kind::Denied)
                 .count(),
+            findings: log::FINDINGS.load(SeqCst),
             ..self.totals.clone()
         }
     }

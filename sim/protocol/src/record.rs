@@ -155,6 +155,8 @@ pub struct Report {
     pub calls: BTreeMap<String, u64>,
     /// The names of the calls that were made to fail.
     pub failed_calls: Vec<String>,
+    /// How often a rule has been broken, to any effect.
+    pub findings: u64,
     /// AQL packets consumed.
     pub packets: u64,
     /// Kernel dispatches among them.

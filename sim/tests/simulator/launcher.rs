@@ -33,6 +33,7 @@ fn bad_usage_says_what_is_wrong() {
         ("--gpu gfx803", 2, "gfx90a, gfx942"),
         ("--seed 1", 2, "--gpu"),
         ("--gpu gfx942 --fail 3", 2, "colon"),
+        ("--gpu gfx942 --hide 1", 127, "no GPU 1"),
         ("--topology /nonexistent", 127, "/nonexistent/nodes"),
     ] {
         let output = launch(arguments, &["true"]);

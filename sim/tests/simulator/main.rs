@@ -44,7 +44,11 @@ fn catches(sim: Sim, body: fn(Inside), mistakes: &[(&str, Rule, Severity)]) {
         "{right}"
     );
     for &(mistake, rule, severity) in mistakes {
-        let wrong = sim.clone().env("MISTAKE", mistake).test(body);
+        let wrong = sim
+            .clone()
+            .env("MISTAKE", mistake)
+            .env("RUST_BACKTRACE", "0")
+            .test(body);
         assert!(
             wrong.found(rule, severity) && !wrong.passed(),
             "missed {mistake:?}: {wrong}"

@@ -52,12 +52,23 @@ fn m02_queue_buffers_that_are_not_whole_mappings() {
         "ring oversized",
         "ring not mapped",
         "pointers in two pages",
-        "pointers in VRAM",
     ];
     catches(
         Sim::new(Gpu::Gfx1100),
         life,
         &forms.map(|form| (form, Rule::QueueBuffers, EINVAL)),
+    );
+    catches(
+        Sim::new(Gpu::Gfx1201),
+        life,
+        &[
+            (
+                "pointers in a userptr",
+                Rule::QueueBuffers,
+                Refused(libc::EPERM),
+            ),
+            ("pointers in VRAM", Rule::QueueBuffers, Violation),
+        ],
     );
     let silent =
         ["ring not mapped", "no EOP buffer"].map(|form| (form, Rule::QueueBuffers, Violation));
@@ -411,17 +422,16 @@ fn m14_no_instruction_cache_invalidation() {
                 packet,
             ])
             .unwrap();
-        assert_eq!(
-            get(data),
-            unless("no invalidation", 2, 11),
-            "stale code is what runs"
-        );
+        print!("{}", get(data));
     };
+    let mistake = "no invalidation";
     catches(
         gfx942(),
         body,
-        &[("no invalidation", Rule::InstructionCache, Violation)],
+        &[(mistake, Rule::InstructionCache, Violation)],
     );
+    assert_eq!(gfx942().env("MISTAKE", mistake).test(body).stdout, "2");
+    assert_eq!(gfx942().test(body).stdout, "11");
 }
 
 #[test]

@@ -101,10 +101,12 @@ impl<'a> Queue<'a> {
         put(signal, &[1]);
         put(signal + 64, &[1]);
 
-        let descriptor = alloc(
-            unless("pointers in two pages", 8192, 4096),
-            unless("pointers in VRAM", VRAM | PUBLIC, HOST),
-        )?;
+        let place = unless(
+            "pointers in VRAM",
+            VRAM | PUBLIC,
+            unless("pointers in a userptr", USERPTR, HOST),
+        );
+        let descriptor = alloc(unless("pointers in two pages", 8192, 4096), place)?;
         let last_unit = client.property("simd_count") / client.property("simd_per_cu") - 1;
         put(
             descriptor,

@@ -112,12 +112,14 @@ fn transfers(sim: Inside) {
         ]);
         assert_eq!(get(count), round - 1, "the gate is shut");
         put(gate, &[round]);
-        while get(count) != round {
-            age = client
-                .wait(event, age, unless("", 60_000, 500))
+        until(|| {
+            assert_eq!(sim.report().findings, 0);
+            let woken = client
+                .wait(event, age, 10)
                 .unwrap()
-                .unwrap()[0];
-        }
+                .inspect(|entry| age = entry[0]);
+            woken.is_some() && get(count) == round
+        });
         assert_eq!(get(host), round * 0x0101_0101_0100);
         assert_ne!(get(stamp), 0);
     }

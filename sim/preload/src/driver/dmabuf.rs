@@ -117,9 +117,10 @@ impl Process {
             DmaBuf,
             "Linux 6.1 imports only a GPU's own exports"
         );
-        let kept = own.map_or(flag::GTT, |(_, flags)| {
-            flags & (flag::VRAM | flag::GTT | flag::FINE_GRAINED)
-        });
+        let coherence = dma_buf
+            .exporter
+            .map_or(0, |(_, flags)| flags & flag::FINE_GRAINED);
+        let kept = coherence | own.map_or(flag::GTT, |(_, flags)| flags & (flag::VRAM | flag::GTT));
         let buffer = Buffer {
             gpu,
             home: (kept & flag::VRAM != 0).then_some(gpu),

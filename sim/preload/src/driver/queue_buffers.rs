@@ -76,21 +76,7 @@ impl Process {
             return Err(Errno(libc::EINVAL));
         }
         if node.major() >= 11 {
-            // `init_user_queue` pins it in GART for the scheduler.
-            let owner = vm
-                .find(args.write_pointer_address)
-                .and_then(|(_, mapping)| mapping.handle);
-            let pinnable = owner
-                .map(|handle| &self.buffers[&handle])
-                .is_some_and(|buffer| {
-                    buffer.gpu == gpu && buffer.home.is_none() && buffer.bytes.len() == PAGE
-                });
-            require!(
-                pinnable,
-                EINVAL,
-                QueueBuffers,
-                "the write pointer must lie in a one-page GTT buffer of this GPU"
-            );
+            self.pin_write_pointer(gpu, args.write_pointer_address)?;
         }
         for address in [ring, args.write_pointer_address, args.read_pointer_address] {
             let cached = vm
@@ -144,6 +130,42 @@ impl Process {
             buffer(Rule::SaveArea, "save area", area.start, total, total)?;
         }
         Ok(area)
+    }
+
+    /// `init_user_queue` pins the write pointer's buffer as GTT, for the MES scheduler.
+    fn pin_write_pointer(&self, gpu: usize, address: u64) -> Result {
+        let owner = self.devices[gpu]
+            .vm
+            .find(address)
+            .and_then(|(_, mapping)| mapping.handle);
+        let Some(buffer) = owner
+            .map(|handle| &self.buffers[&handle])
+            .filter(|buffer| buffer.bytes.len() == PAGE)
+        else {
+            return Err(refusal!(
+                EINVAL,
+                QueueBuffers,
+                "the write pointer must lie in a buffer of one page"
+            ));
+        };
+        if buffer.gpu != gpu {
+            broken(
+                Rule::QueueBuffers,
+                format_args!("the write pointer's buffer belongs to another GPU"),
+            )?;
+        }
+        require!(
+            buffer.pages.is_some(),
+            EPERM,
+            QueueBuffers,
+            "the write pointer is in a userptr, which cannot be pinned"
+        );
+        expect!(
+            buffer.home.is_none(),
+            QueueBuffers,
+            "the write pointer is in VRAM, which pinning moves from under the queue"
+        );
+        Ok(())
     }
 
     /// Reads each die's `kfd_context_save_area_header`, through the CPU as the driver does.
