@@ -73,3 +73,17 @@ fn every_gpu_with_a_small_bar_and_no_atomics() {
         assert_accepted(Sim::new(gpu).small_bar().no_atomics());
     }
 }
+
+#[test]
+fn a_reset_ends_the_wait() {
+    for interface in [Interface::Linux6_12, Interface::Current] {
+        let outcome = Sim::new(Gpu::Gfx942).interface(interface).test(|sim| {
+            let agent = aql::Agent::open(aql::AgentKind::Amd).unwrap();
+            let mut queue = agent.queue().unwrap();
+            sim.inject(kfd_sim::Trouble::Reset);
+            let ended = queue.barrier().and_then(|barrier| barrier.wait());
+            assert!(matches!(ended, Err(aql::Error::Fault(_))), "{ended:?}");
+        });
+        outcome.assert_clean();
+    }
+}
