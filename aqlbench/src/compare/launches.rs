@@ -136,11 +136,8 @@ fn resident() -> Result<u64> {
 pub(super) fn contenders<'a>(
     launches: &'a RefCell<Launches>,
     memory: &'a Cell<Option<[u64; 2]>>,
-) -> Result<[Contender<'a>; 5]> {
+) -> [Contender<'a>; 4] {
     let get = || launches.borrow_mut();
-    get().chain(2)?;
-    let pairs = LONGEST_CHAIN.div_duration_f64(get().chain(2)?) as u64;
-    let steps = (2 * pairs).clamp(2, CHAIN);
     let longer = move |times: &mut Distribution| {
         get().stream(STREAM)?;
         let before = resident()?;
@@ -149,7 +146,7 @@ pub(super) fn contenders<'a>(
         times.record(elapsed, 10 * STREAM);
         Ok(())
     };
-    Ok([
+    [
         Contender::ours("roundtrip/aql", move |times| get().round_trips(times)),
         Contender::ours("roundtrip/aql-add", move |times| {
             fill_turn(times, 1, || get().round_trip_with_arguments())
@@ -158,9 +155,16 @@ pub(super) fn contenders<'a>(
             fill_turn(times, STREAM, || get().stream(STREAM))
         }),
         Contender::ours("stream/aql-10x", longer),
-        Contender::ours("chain/aql", move |times| {
-            fill_turn(times, steps, || get().chain(steps))
-        })
-        .with(json!({ "steps": steps })),
-    ])
+    ]
+}
+
+pub(super) fn chain(launches: &RefCell<Launches>) -> Result<Contender<'_>> {
+    let run = |steps| launches.borrow_mut().chain(steps);
+    let mut steps = 2;
+    // The better of two, so that one stall does not cut the chain short.
+    while steps < CHAIN && 2 * run(steps)?.min(run(steps)?) < LONGEST_CHAIN {
+        steps = CHAIN.min(2 * steps);
+    }
+    let turn = move |times: &mut _| fill_turn(times, steps, || run(steps));
+    Ok(Contender::ours("chain/aql", turn).with(json!({ "steps": steps })))
 }

@@ -108,7 +108,10 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     if field.wants("submit/") {
         field.enter(submit::contenders(&agent, global)?);
     }
-    field.enter(launches::contenders(&launches, &memory)?);
+    field.enter(launches::contenders(&launches, &memory));
+    if field.wants("chain/aql") {
+        field.enter([launches::chain(&launches)?]);
+    }
     // An NVIDIA GPU's floor is a ping-pong with the GPU, not with another core.
     field.enter(handoff::contenders(agent.kind() != AgentKind::Cuda));
     field.enter(rings::contenders());

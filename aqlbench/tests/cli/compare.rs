@@ -1,5 +1,8 @@
 //! `aqlbench compare`. Nothing here depends on how fast anything is.
 
+use std::path::Path;
+
+use kfd_sim::{Gpu, Processor, Sim};
 use serde_json::Value;
 
 use crate::{Shell, column};
@@ -39,10 +42,60 @@ fn only_must_match_a_row() {
     Shell::new().fails(2, "compare --only nothing", "matches no row");
 }
 
+/// The `submit/` rows and the syscall counts, on the simulator, with libraries from `folder`.
+fn simulate(folder: &Path) -> Value {
+    let shell = Shell::new();
+    let mut command = shell.command("compare --rounds 1 --agent amd --only submit,syscalls --json");
+    let sim = Sim::new(Gpu::Gfx942).env("LD_LIBRARY_PATH", folder);
+    serde_json::from_str(&sim.output(&mut command).unwrap().assert_clean().stdout).unwrap()
+}
+
 #[test]
-#[ignore = "needs a simulated or real AMD GPU, and ROCr and HIP on the library path"]
+fn a_peer_that_cannot_be_loaded_is_absent_with_the_reason() {
+    let libraries = Shell::new();
+    for name in [
+        "hsa-runtime64.so.1",
+        "amdhip64.so.7",
+        "amdhip64.so.6",
+        "amdhip64.so",
+    ] {
+        libraries.write(&format!("lib{name}"), "not a library");
+    }
+    let report = simulate(libraries.0.path());
+    assert_eq!(names(&report["rows"], "name").len(), 4);
+    let reasons = names(&report["absent"], "reason");
+    assert!(
+        reasons.len() == 4 && reasons.iter().all(|reason| reason.contains("cannot load")),
+        "{reasons:?}"
+    );
+    assert!(column(&report["targets"], "met").iter().all(Value::is_null));
+    assert!(report["start_up_syscalls"]["aql"].as_u64() > Some(0));
+}
+
+#[test]
+fn dispatches_that_complete_without_running_fail_their_row() {
+    let sim = Sim::new(Gpu::Gfx942).processor(Processor::Check);
+    for (row, cause) in [
+        ("submit/replay", "0 of 1000"),
+        ("roundtrip/aql", "counted 0"),
+        ("chain", "wrong"),
+    ] {
+        let shell = Shell::new();
+        let outcome = sim
+            .output(&mut shell.command(&format!("compare --agent amd --only {row}")))
+            .unwrap();
+        assert!(
+            outcome.status.code() == Some(1) && outcome.stderr.contains(cause),
+            "{outcome}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs ROCr and HIP 6.3.3 in ROCR_PREFIX"]
 fn rocr_and_hip_take_part() {
-    let report = Shell::new().json("compare --rounds 1 --agent amd --only submit,syscalls");
+    let prefix = std::env::var_os("ROCR_PREFIX").expect("set ROCR_PREFIX");
+    let report = simulate(&Path::new(&prefix).join("lib"));
     assert_eq!(report["absent"], Value::Array(vec![]));
     assert_eq!(
         names(&report["rows"], "name")[4..],
