@@ -1,9 +1,53 @@
-//! Dispatch GPU work through HSA AQL user-mode queues.
+//! Dispatch GPU work through HSA AQL user-mode queues, with no syscall and no ROCm install.
 //!
-//! Set-up talks to the kernel; dispatch only writes memory.
+//! Set-up talks to the kernel; dispatch only writes memory. The same code drives AMD GPUs through
+//! `/dev/kfd`, NVIDIA GPUs (with the feature `cuda`) and the CPU.
+//!
+//! ```
+//! use aql::{Agent, Grid};
+//!
+//! let agent = Agent::best()?;
+//! let add = agent.load(&aql_kernels::program())?.kernel("vector_add")?;
+//! let (a, b) = (agent.buffer_from(&[1.0f32, 2.0])?, agent.buffer_from(&[10.0f32, 20.0])?);
+//! let mut sum = agent.buffer::<f32>(2)?;
+//! let mut queue = agent.queue()?;
+//!
+//! // SAFETY: the kernel stays within the first two elements and writes only `sum`.
+//! let done = unsafe { queue.launch(&add, Grid::linear(2, 64), (&a, &b, &mut sum, 2u32)) }?;
+//! done.wait()?;
+//! assert_eq!(sum.to_vec()?, [11.0, 22.0]);
+//! # Ok::<(), aql::Error>(())
+//! ```
+//!
+//! | To | Start at |
+//! |---|---|
+//! | Open a device | [`Agent`], [`Feature`] |
+//! | Load kernels | [`Program`], [`Module`], [`cpu`] |
+//! | Get memory | [`Buffer`], [`Pool`], [`Agent::import`] |
+//! | Launch | [`Queue`], [`SharedQueue`], [`Launch`], [`Argument`], [`Batch`] |
+//! | Copy | [`CopyQueue`] |
+//! | Wait and measure | [`Completion`], [`Trace`] |
+//! | Write packets by hand | [`Queue::submit_packet`], [`packets`], [`Signal`] |
+//!
+//! # Guarantees
+//!
+//! - Launching, submitting and copying make no syscall, take no lock and allocate nothing. A full
+//!   queue gives [`Error::Full`], or a wait if you chose one.
+//! - A launch is checked before anything is published, and a refusal leaves the queue usable.
+//! - Memory that a checked launch can reach is never freed, reused or lent to safe host code until
+//!   that launch has finished, whatever is dropped, forgotten or unwound.
+//! - No wait outlives a fault, and every wait has a timeout.
+//! - The library never aborts, prints, or panics on bad input.
+//!
+//! # Limits
+//!
+//! It needs x86-64 Linux. HIP and ROCr cannot be used in the same process. Kernels get no host
+//! services, such as `printf`. No AMD hardware has run it yet, only AMD's emulator and a simulator.
 
 mod agent;
 mod backend;
+#[cfg(doctest)]
+mod doctests;
 mod error;
 mod feature;
 mod fork;

@@ -1,0 +1,65 @@
+//! The manual's code, which must run, and misuses of the API, which must not compile.
+
+#[doc = include_str!("../README.md")]
+struct Readme;
+
+#[doc = include_str!("../docs/kernels.md")]
+struct Kernels;
+
+/// Pins that `$wrong` does not compile where `$right` does, so that it fails for its own reason.
+macro_rules! rejects {
+    ($($name:ident: $right:literal, but $wrong:literal;)*) => {$(
+        #[doc = concat!("```no_run\n", rejects!(@in $right), "\n```")]
+        #[doc = concat!("```compile_fail\n", rejects!(@in $wrong), "\n```")]
+        struct $name;
+    )*};
+    (@in $body:literal) => {
+        concat!(
+            "use aql::*; const G: Grid = Grid::SINGLE;
+            fn f(agent: Agent, k: Kernel, mut q: Queue, mut c: CopyQueue, mut b: HostBuffer<u32>)
+            -> Result<()> {", $body, "; Ok(()) }"
+        )
+    };
+}
+
+rejects! {
+    LaunchFromSafeCode:
+        "unsafe { q.launch(&k, G, ()) }?",
+        but "q.launch(&k, G, ())?";
+    WriteWhileViewed:
+        "let v = b.view()?; unsafe { q.launch(&k, G, (&b,)) }?; drop(v)",
+        but "let v = b.view()?; unsafe { q.launch(&k, G, (&mut b,)) }?; drop(v)";
+    ReadWhileViewedMutably:
+        "let v = b.view_mut()?; drop(v); unsafe { q.launch(&k, G, (&b,)) }?",
+        but "let v = b.view_mut()?; unsafe { q.launch(&k, G, (&b,)) }?; drop(v)";
+    SliceOutlivesItsView:
+        "let v = b.view()?; let s: &[u32] = &v; s.len(); drop(v)",
+        but "let v = b.view()?; let s: &[u32] = &v; drop(v); s.len()";
+    OverlappingCopy:
+        "let (x, y) = b.split_at_mut(2)?; c.copy(x, y.as_slice())?",
+        but "c.copy(b.slice_mut(..2)?, b.slice(1..3)?)?";
+    CopyIntoSharedBuffer:
+        "c.fill(&mut b, 0)?",
+        but "c.fill(&b, 0)?";
+    HostReferenceAsArgument:
+        "unsafe { q.launch(&k, G, (7u32,)) }?",
+        but "unsafe { q.launch(&k, G, (&7u32,)) }?";
+    ElementsWithInvalidValues:
+        "agent.host_buffer::<u8>(1)?",
+        but "agent.host_buffer::<bool>(1)?";
+    ViewOfDeviceMemory:
+        "agent.host_buffer::<u8>(1)?.view()?",
+        but "agent.buffer::<u8>(1)?.view()?";
+    SafeImportOfBorrowedMemory:
+        "let v = vec![0u8]; agent.import::<u8, _>(v)?",
+        but "let mut v = vec![0u8]; agent.import::<u8, _>(&mut v[..])?";
+    ExclusiveQueueByReference:
+        "let q = &agent.shared_queue()?; q.barrier()?",
+        but "let q = &agent.queue()?; q.barrier()?";
+    RingOutlivesItsQueue:
+        "let r = q.ring()?; r.read_index(); drop(q)",
+        but "let r = q.ring()?; drop(q); r.read_index()";
+    ListOutlivesItsBuffer:
+        "let mut l = ArgumentList::new(); l.buffer(&b); drop(l); drop(b)",
+        but "let mut l = ArgumentList::new(); l.buffer(&b); drop(b); drop(l)";
+}
