@@ -1,17 +1,7 @@
 //! Kernels, against the host's results.
 
 use crate::rig::Rig;
-use aql::{Arguments, Grid, Launch, Result};
-
-impl Rig {
-    /// Runs one of the test kernels to its end, on a queue of its own.
-    fn run(&self, name: &str, launch: impl Into<Launch>, arguments: impl Arguments) -> Result<()> {
-        let (kernel, mut queue) = (self.kernel(name), self.queue());
-        queue.prepare(&kernel)?;
-        // SAFETY: each test sizes its buffers as the kernel's description asks.
-        unsafe { queue.launch(&kernel, launch, arguments) }?.wait()
-    }
-}
+use aql::{Grid, Launch, Result};
 
 /// Values whose sums and products depend on the order in which they are taken.
 fn floats(count: usize, seed: usize) -> Vec<f32> {

@@ -1,5 +1,31 @@
-//! The end-to-end tests.
+//! The end-to-end tests. They run on the agent that `AQL_TEST_AGENT` names: `cpu`, which is the
+//! default, `amd[:N]` or `cuda[:N]`. If that agent is missing they fail.
+//!
+//! A runner for a limited agent chooses modules by what they need:
+//!
+//! | Modules | Need |
+//! |---|---|
+//! | `packets`, `waiting` | barrier packets and the empty kernel |
+//! | `kernels`, `launches`, `bad_input`, `batches`, `queues`, `tracking` | kernels that compute |
+//! | `syscalls` | those, and seccomp. `AQL_TEST_LAUNCHES` lowers its million launches |
+//! | `faults` | a device that reports faults. Each test has a process of its own |
+//! | `host` | a device that takes none of the host's time. Each test has a process of its own |
+//! | `amd` | gfx90a, gfx942 or gfx1100. Ignored by default |
+//! | `cpu` | nothing: it always opens the CPU agent |
+//! | `simulated` | nothing: it runs the other modules on the simulator |
 
+mod amd;
+mod bad_input;
+mod batches;
+mod cpu;
+mod faults;
+mod host;
 mod kernels;
+mod launches;
+mod packets;
+mod queues;
 mod rig;
 mod simulated;
+mod syscalls;
+mod tracking;
+mod waiting;
