@@ -1,5 +1,6 @@
 //! Builds the simulated part of the file system, after `kfd_topology.c`.
 
+use std::collections::BTreeSet;
 use std::fmt::Write;
 use std::os::unix::fs::symlink;
 use std::path::Path;
@@ -170,6 +171,7 @@ impl Sim {
             return Err(io::Error::other(format!("there is no GPU {gpu} to hide")));
         }
         // Device nodes are links to /dev/null: character devices that refuse every ioctl.
+        // In a tree put together from several machines, GPUs may share a render node.
         let render_nodes = config
             .gpus
             .iter()
@@ -178,7 +180,7 @@ impl Sim {
         for device in ["kfd", "dma_heap/system", "dma_heap/linux,cma"]
             .map(String::from)
             .into_iter()
-            .chain(render_nodes)
+            .chain(render_nodes.collect::<BTreeSet<_>>())
         {
             link(Path::new("/dev/null"), &root.join("dev").join(device))?;
         }

@@ -115,10 +115,11 @@ fn an_ioctl_that_is_not_modelled_fails_the_run_unless_waived() {
 #[test]
 fn a_captured_topology_needs_only_its_properties() {
     let folder = tempfile::tempdir().unwrap();
-    let node = folder.path().join("nodes/1");
-    fs::create_dir_all(&node).unwrap();
     let properties = "simd_count 416\nsimd_per_cu 4\narray_count 8\nsimd_arrays_per_engine 1\ngfx_target_version 90010\ndrm_render_minor 131\n";
-    fs::write(node.join("properties"), properties).unwrap();
+    for node in ["nodes/1", "nodes/10"].map(|node| folder.path().join(node)) {
+        fs::create_dir_all(&node).unwrap();
+        fs::write(node.join("properties"), properties).unwrap();
+    }
     assert_eq!(
         Sim::default()
             .topology(folder.path())

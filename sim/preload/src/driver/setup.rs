@@ -74,7 +74,7 @@ impl Process {
             Lifetime,
             "the render node was opened before fork"
         );
-        let same_gpu = CONFIG.gpus[usize::from(render)].gpu_id == args.gpu_id;
+        let same_gpu = CONFIG.gpus[usize::from(render)].render_minor == device.node.render_minor;
         expect!(
             same_gpu,
             BringUp,
