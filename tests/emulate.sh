@@ -17,5 +17,5 @@ run() {
         --config "target.'cfg(unix)'.runner = [$runner]" "$@" --test-threads=1 ${TEST_ARGS:-}
 }
 run -p aql-kfd --test driver -- --ignored
-export AQL_TEST_AGENT=amd
-run -p aql --test suite --
+export AQL_TEST_AGENT=amd AQL_TEST_LAUNCHES="${AQL_TEST_LAUNCHES:-2000}"
+run -p aql --test suite -- --skip simulated:: --skip cpu::
