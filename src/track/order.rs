@@ -32,14 +32,18 @@ impl Track {
         completions: impl IntoIterator<Item = Completion>,
     ) -> Result<()> {
         self.alive()?;
-        completions
-            .into_iter()
-            .try_for_each(|Completion { lane, stamp }| {
-                if self.order_after(queue, lane, stamp)?.is_none() {
-                    lanes::outcome(lane, stamp)?;
-                }
-                Ok(())
-            })
+        // A queue's latest completion stands for its earlier ones, so any number of them fit.
+        let mut latest = [Stamp::NEVER; Lane::COUNT];
+        for Completion { lane, stamp } in completions {
+            lanes::outcome(lane, stamp)?;
+            latest[lane.index()] = stamp.max(latest[lane.index()]);
+        }
+        for (lane, stamp) in Lane::all().zip(latest) {
+            if self.order_after(queue, lane, stamp)?.is_none() {
+                lanes::outcome(lane, stamp)?;
+            }
+        }
+        Ok(())
     }
 
     /// Has later work wait for the other queues' uses of `resource` that conflict with `access`.
