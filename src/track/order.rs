@@ -6,7 +6,7 @@ use crate::{DeviceAddress, Error, Fault, Result};
 use aql_packets::{Barrier, Header, PacketType};
 use aql_queue::{Access, Lane, PacketIndex, Stamp};
 use std::sync::atomic::Ordering;
-use std::{array, hint};
+use std::{array, hint, mem};
 
 /// A queue that can be made to wait for signals.
 pub(crate) trait Barriers {
@@ -125,13 +125,25 @@ impl Track {
 
     /// The fault of a queue whose work this one waits for, and so would wait for for ever.
     pub(super) fn inherited_fault(&self) -> Option<Fault> {
+        self.fault_upstream(&mut [false; Lane::COUNT])
+    }
+
+    /// Follows the chain of waits, through queues that are not yet `visited`.
+    fn fault_upstream(&self, visited: &mut [bool; Lane::COUNT]) -> Option<Fault> {
+        if mem::replace(&mut visited[self.lane.index()], true) {
+            return None;
+        }
         Lane::all().zip(&self.awaited).find_map(|(lane, awaited)| {
             let stamp = Stamp::new(awaited.load(Ordering::Relaxed));
             if stamp == Stamp::NEVER || lane == self.lane {
                 return None;
             }
             let live = lanes::with_track(lane, stamp, |other, index| {
+                if other.has_passed(index) {
+                    return Ok(None);
+                }
                 let fault = other.fault.get().cloned().or_else(|| other.engine.fault());
+                let fault = fault.or_else(|| other.fault_upstream(visited));
                 Ok(fault.filter(|_| !other.has_passed(index)))
             });
             live.ok()?
