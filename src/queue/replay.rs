@@ -53,7 +53,8 @@ impl<P: Mode> Submitter<'_, P> {
     unsafe fn publish_part(&mut self, batch: &Batch, steps: &[Recorded]) -> Result<Completion> {
         let (core, track) = (self.core, &*self.core.track);
         let mut claimed = false;
-        let barrier = needs_barrier(steps);
+        // A profiled step is alone in its part, and must carry the signal that takes its times.
+        let barrier = needs_barrier(steps) && track.labels.is_none();
         let first = self.publish_tracked(steps.len() + usize::from(barrier), |slots| {
             let first = slots.next_index();
             let completion = track.arm(first, true, steps[0].kernel.label());
