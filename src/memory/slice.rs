@@ -1,7 +1,7 @@
 //! Borrowed ranges of a buffer, for the device's use.
 
 use super::{Buffer, Handle, checked_range};
-use crate::{DeviceAddress, Pod, Result};
+use crate::{DeviceAddress, Error, Pod, Result};
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 
@@ -18,7 +18,7 @@ pub struct Slice<'b, T> {
 #[derive(Debug)]
 pub struct SliceMut<'b, T>(pub(crate) Slice<'b, T>);
 
-impl<T: Pod> Slice<'_, T> {
+impl<'b, T: Pod> Slice<'b, T> {
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
@@ -47,9 +47,28 @@ impl<T: Pod> Slice<'_, T> {
             ..self
         })
     }
+
+    /// The same bytes as elements of another type, such as the numbers in a mapped file.
+    #[inline]
+    pub fn cast<U: Pod>(self) -> Result<Slice<'b, U>> {
+        const { assert!(size_of::<U>() != 0, "a slice's elements must have a size") };
+        let bytes = self.len * size_of::<T>();
+        let aligned = self.address.get().is_multiple_of(align_of::<U>() as u64);
+        if !aligned || !bytes.is_multiple_of(size_of::<U>()) {
+            return Err(Error::Invalid(
+                "the range is not a whole number of aligned elements of that type",
+            ));
+        }
+        Ok(Slice {
+            handle: self.handle,
+            address: self.address,
+            len: bytes / size_of::<U>(),
+            element: PhantomData,
+        })
+    }
 }
 
-impl<T: Pod> SliceMut<'_, T> {
+impl<'b, T: Pod> SliceMut<'b, T> {
     /// The number of elements.
     #[inline]
     pub fn len(&self) -> usize {
@@ -72,6 +91,12 @@ impl<T: Pod> SliceMut<'_, T> {
     #[inline]
     pub fn slice(self, range: impl RangeBounds<usize>) -> Result<Self> {
         self.0.slice(range).map(Self)
+    }
+
+    /// As [`Slice::cast`].
+    #[inline]
+    pub fn cast<U: Pod>(self) -> Result<SliceMut<'b, U>> {
+        self.0.cast().map(SliceMut)
     }
 
     /// The elements before `middle` and the rest.
