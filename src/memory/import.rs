@@ -93,7 +93,8 @@ impl Agent {
     ///
     /// `elements` must stay allocated and initialised until the buffer, and every batch that holds
     /// it, is dropped with all its work finished. Until then the host may access it other than
-    /// through the buffer only while no conflicting work is unfinished and no view exists.
+    /// through the buffer only while no conflicting work is unfinished and no view exists. If it
+    /// is not writable, nothing may write it through the buffer.
     pub unsafe fn import_borrowed<T: Pod>(&self, elements: *mut [T]) -> Result<HostBuffer<T>> {
         let elements = NonNull::new(elements).ok_or(Error::Invalid("the pointer is null"))?;
         // SAFETY: the caller keeps the memory until the buffer's is freed.

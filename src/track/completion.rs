@@ -11,7 +11,8 @@ use std::time::Duration;
 /// sent to another thread or kept after its queue is gone, and the queue neither knows nor cares.
 ///
 /// It is also a [`Future`], for any executor. The first one that has to wait starts a thread, which
-/// sleeps on the agent's behalf. Dropping the future cancels only the waiting.
+/// sleeps on the agent's behalf. Dropping the future cancels only the waiting. The queue's
+/// [timeout](crate::QueueBuilder::timeout) counts from the first time that the work was awaited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Completion {
     pub(super) lane: Lane,
