@@ -153,11 +153,14 @@ impl Trace {
     }
 }
 
-/// The host's time when the device's clock read `ticks`, which was before `clock` was sampled.
+/// The host's time when the device's clock read `ticks`.
 fn host_time(clock: Clock, ticks: u64) -> Option<Instant> {
-    let ago = u128::from(clock.ticks.saturating_sub(ticks)) * 1_000_000_000;
-    let nanos = ago.checked_div(clock.ticks_per_second.into())?;
-    clock
-        .instant
-        .checked_sub(Duration::from_nanos(nanos.try_into().ok()?))
+    let apart = u128::from(clock.ticks.abs_diff(ticks)) * 1_000_000_000;
+    let nanos = apart.checked_div(clock.ticks_per_second.into())?;
+    let apart = Duration::from_nanos(nanos.try_into().ok()?);
+    if ticks < clock.ticks {
+        clock.instant.checked_sub(apart)
+    } else {
+        clock.instant.checked_add(apart)
+    }
 }
