@@ -31,7 +31,10 @@ pub(crate) struct Rig {
 
 impl Rig {
     pub(crate) fn new() -> Self {
-        let agent = open();
+        Self::on(open())
+    }
+
+    pub(crate) fn on(agent: Agent) -> Self {
         let module = agent.load(&aql_kernels::program()).unwrap();
         Self { agent, module }
     }

@@ -1,6 +1,7 @@
 //! What an agent reports works, and what it does not report is refused with the same reason.
 
-use super::rig::{Rig, pattern};
+use super::pattern;
+use crate::rig::open;
 use aql::{Agent, Buffer, Error, Feature, MemoryKind, Result, Support, Trace};
 use memmap2::MmapMut;
 use std::fs::{File, OpenOptions};
@@ -10,7 +11,7 @@ const LEN: usize = 4096;
 
 #[test]
 fn every_answer_is_true() {
-    check_every_answer(&Rig::new().agent, None);
+    check_every_answer(&open(), None);
 }
 
 /// Tries every feature. `peer` is another agent of the same kind, where the machine has one.

@@ -1,8 +1,9 @@
 //! Copies and fills.
 
-use super::rig::{Gate, Rig, assert_held, pattern, series};
+use super::{pattern, series};
+use crate::rig::{Gate, Rig, assert_pending, open};
 use aql::packets::sdma::MAX_BYTES;
-use aql::{Error, Pod};
+use aql::{CopyQueue, Error, Pod};
 use std::fmt::Debug;
 
 /// Starts and lengths, from one byte to more than one SDMA command can move.
@@ -18,7 +19,7 @@ const RANGES: [(usize, usize); 7] = [
 
 #[test]
 fn a_copy_moves_exactly_its_range_in_every_direction() {
-    let agent = Rig::new().agent;
+    let agent = open();
     let mut copies = agent.copy_queue().unwrap();
     for (start, len) in RANGES {
         let (bytes, range) = (pattern(len), start..start + len);
@@ -38,12 +39,10 @@ fn a_copy_moves_exactly_its_range_in_every_direction() {
 
 #[test]
 fn a_fill_sets_exactly_its_range_with_elements_of_each_size() {
-    fn check<T: Pod + PartialEq + Debug>(value: T) {
-        let agent = Rig::new().agent;
-        let mut copies = agent.copy_queue().unwrap();
+    fn check<T: Pod + PartialEq + Debug>(copies: &mut CopyQueue, value: T) {
         for (start, bytes) in RANGES {
             let range = start..start + bytes.div_ceil(size_of::<T>());
-            let mut buffer = agent.buffer(range.end + 5).unwrap();
+            let mut buffer = copies.agent().buffer(range.end + 5).unwrap();
             copies
                 .fill(buffer.slice_mut(range.clone()).unwrap(), value)
                 .unwrap();
@@ -55,14 +54,15 @@ fn a_fill_sets_exactly_its_range_with_elements_of_each_size() {
             );
         }
     }
-    check(0xA5_u8);
-    check(0x0102_u16);
-    check(0x0102_0304_u32);
+    let copies = &mut open().copy_queue().unwrap();
+    check(copies, 0xA5_u8);
+    check(copies, 0x0102_u16);
+    check(copies, 0x0102_0304_u32);
 }
 
 #[test]
 fn a_fills_pattern_starts_where_its_range_does() {
-    let agent = Rig::new().agent;
+    let agent = open();
     let (mut copies, mut bytes) = (
         agent.copy_queue().unwrap(),
         agent.host_buffer::<u8>(14).unwrap(),
@@ -82,7 +82,7 @@ fn a_fills_pattern_starts_where_its_range_does() {
 #[test]
 fn the_ring_wraps() {
     const COPIES: usize = 20_000;
-    let agent = Rig::new().agent;
+    let agent = open();
     let mut copies = agent
         .queue_builder()
         .capacity(64)
@@ -116,7 +116,7 @@ fn a_full_copy_queue_says_so_and_recovers() {
 
 #[test]
 fn lengths_must_agree_and_may_be_zero() {
-    let agent = Rig::new().agent;
+    let agent = open();
     let (mut copies, from) = (
         agent.copy_queue().unwrap(),
         agent.buffer_from(&[1_u8; 4]).unwrap(),
@@ -154,7 +154,7 @@ fn copies_and_kernels_are_ordered_on_the_device_with_no_syscall() {
         }
         [upload.barrier().unwrap(), download.barrier().unwrap()]
     });
-    submitted.unwrap().into_iter().for_each(assert_held);
+    submitted.unwrap().into_iter().for_each(assert_pending);
     assert!(matches!(output.try_view(), Err(Error::Busy)));
     gate.open();
     assert_eq!(*output.view().unwrap(), series(640, |i| 7 * i + 2));
@@ -173,5 +173,5 @@ fn a_copy_does_not_wait_for_a_kernel_that_only_shares_its_source() {
     let kernel = rig.scale_add(&mut queue, &x, &mut y, [1, 0]);
     copies.copy(&mut copy, &x).unwrap();
     assert_eq!(*copy.view().unwrap(), [1, 2, 3]);
-    assert_held(kernel);
+    assert_pending(kernel);
 }

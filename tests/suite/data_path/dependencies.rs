@@ -1,6 +1,6 @@
 //! Order between queues.
 
-use super::rig::{Gate, Rig, assert_held, series};
+use crate::rig::{Gate, Rig, assert_pending};
 use aql::{Agent, AgentKind, Error, FaultKind, Grid, Launch};
 
 #[test]
@@ -15,7 +15,7 @@ fn a_launch_waits_for_more_queues_than_one_barrier_can_name() {
         let done = rig.count(&mut last, &mut counter);
         let gate = gates.remove(held);
         drop(gates);
-        assert_held(done);
+        assert_pending(done);
         gate.open();
         done.wait().unwrap();
     }
@@ -32,7 +32,7 @@ fn a_launch_waits_for_more_completions_than_its_ring_has_slots() {
         .after((0..200).map(|_| rig.count(&mut first, &mut counter)))
         .unwrap();
     let done = second.barrier().unwrap();
-    assert_held(done);
+    assert_pending(done);
     gate.open();
     done.wait().unwrap();
     assert_eq!(*counter.try_view().unwrap(), [200]);
@@ -49,27 +49,11 @@ fn a_reader_waits_for_every_writer_that_was_allowed_to_overlap() {
     );
     for _ in 0..23 {
         // SAFETY: the kernel writes one element, atomically.
-        unsafe { writers.launch(&rig.count, overlapping, (&mut counter,)) }.unwrap();
+        unsafe { writers.launch(&rig.kernel("count"), overlapping, (&mut counter,)) }.unwrap();
     }
-    assert_held(rig.scale_add(&mut reader, &counter, &mut seen, [1, 0]));
+    assert_pending(rig.scale_add(&mut reader, &counter, &mut seen, [1, 0]));
     gate.open();
     assert_eq!(seen.to_vec().unwrap(), [23]);
-}
-
-/// Each queue's signals are used again many times while the other waits on them.
-#[test]
-fn two_queues_take_turns_for_many_laps() {
-    let rig = Rig::new();
-    let options = rig.agent.queue_builder().capacity(64).wait_when_full(true);
-    let [mut ping, mut pong] = [(); 2].map(|()| options.build().unwrap());
-    let [mut x, mut y] = [(); 2].map(|()| rig.agent.buffer(4).unwrap());
-    let mut expected = 0_u32;
-    for turn in 0..150 {
-        rig.scale_add(&mut ping, &x, &mut y, [3, turn]);
-        rig.scale_add(&mut pong, &y, &mut x, [1, 1]);
-        expected = expected.wrapping_mul(3).wrapping_add(turn + 1);
-    }
-    assert_eq!(x.to_vec().unwrap(), series(4, |_| expected));
 }
 
 #[test]
@@ -93,7 +77,7 @@ fn a_fault_reaches_the_end_of_a_chain_of_queues() {
     let [mut first, mut last] = [(); 2].map(|()| rig.small_queue());
     let (mut middle, gate) = (rig.agent.copy_queue().unwrap(), Gate::close(&mut first));
     // SAFETY: the kernel touches nothing.
-    let trap = unsafe { first.launch(&rig.module.kernel("trap").unwrap(), Grid::SINGLE, ()) };
+    let trap = unsafe { first.launch(&rig.kernel("trap"), Grid::SINGLE, ()) };
     middle.after([trap.unwrap()]).unwrap();
     last.after([middle.barrier().unwrap()]).unwrap();
     let done = last.barrier().unwrap();

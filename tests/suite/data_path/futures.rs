@@ -1,6 +1,6 @@
 //! Completions as futures.
 
-use super::rig::{A_WHILE, Gate, Rig};
+use crate::rig::{Gate, MOMENT, Rig};
 use aql::{Agent, AgentKind, Completion, Error, FaultKind, Grid, Result};
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -23,7 +23,7 @@ pub(super) fn block_on(mut work: Completion, meanwhile: impl FnOnce()) -> (Resul
     assert!(poll().is_pending());
     meanwhile();
     let outputs = (2..).find_map(|polls| {
-        woken.recv_timeout(A_WHILE * 3000).expect("a wake-up");
+        woken.recv_timeout(MOMENT * 3000).expect("a wake-up");
         match poll() {
             Poll::Ready(output) => Some((output, polls)),
             Poll::Pending => None,
@@ -38,7 +38,7 @@ fn a_pending_future_is_woken_once_when_its_work_ends() {
     let (mut queue, mut counter) = (rig.small_queue(), rig.agent.host_buffer(1).unwrap());
     let gate = Gate::close(&mut queue);
     let (output, polls) = block_on(rig.count(&mut queue, &mut counter), || {
-        std::thread::sleep(5 * A_WHILE);
+        std::thread::sleep(5 * MOMENT);
         gate.open();
     });
     assert!(
@@ -70,7 +70,7 @@ async fn cancelling_a_wait_cancels_nothing_else() {
     let gate = Gate::close(&mut queue);
     let done = rig.count(&mut queue, &mut counter);
     let (aborted, patient) = (tokio::spawn(done), tokio::spawn(done));
-    timeout(A_WHILE, done).await.unwrap_err();
+    timeout(MOMENT, done).await.unwrap_err();
     aborted.abort();
     assert!(aborted.await.unwrap_err().is_cancelled());
     assert!(matches!(counter.try_view(), Err(Error::Busy)));
@@ -111,14 +111,14 @@ async fn a_hang_is_a_timeout() {
     let mut queue = Rig::new()
         .agent
         .queue_builder()
-        .timeout(A_WHILE)
+        .timeout(MOMENT)
         .build()
         .unwrap();
     let gate = Gate::close(&mut queue);
     let done = queue.barrier().unwrap();
-    assert!(matches!(done.await, Err(Error::Timeout(A_WHILE))));
+    assert!(matches!(done.await, Err(Error::Timeout(MOMENT))));
     gate.open();
-    done.wait_timeout(A_WHILE * 3000).unwrap();
+    done.wait_timeout(MOMENT * 3000).unwrap();
     done.await.unwrap();
 }
 
@@ -129,7 +129,7 @@ fn a_fault_wakes_a_pending_future() {
     let mut queue = rig.small_queue();
     let gate = Gate::close(&mut queue);
     // SAFETY: the kernel touches nothing.
-    unsafe { queue.launch(&rig.module.kernel("trap").unwrap(), Grid::SINGLE, ()) }.unwrap();
+    unsafe { queue.launch(&rig.kernel("trap"), Grid::SINGLE, ()) }.unwrap();
     let (output, _) = block_on(queue.barrier().unwrap(), || gate.open());
     assert!(
         matches!(&output, Err(Error::Fault(fault)) if fault.kind() == FaultKind::Kernel),

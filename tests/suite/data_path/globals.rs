@@ -1,6 +1,6 @@
 //! Device globals, by name.
 
-use super::rig::Rig;
+use crate::rig::Rig;
 use aql::{Error, Grid, Module};
 
 fn accumulator(module: &Module) -> u32 {
@@ -12,7 +12,7 @@ fn accumulator(module: &Module) -> u32 {
 #[test]
 fn the_host_and_kernels_see_each_others_writes() {
     let mut rig = Rig::new();
-    let (mut queue, add) = (rig.small_queue(), rig.module.kernel("global_add").unwrap());
+    let (mut queue, add) = (rig.small_queue(), rig.kernel("global_add"));
     let mut out = rig.agent.buffer::<u32>(1).unwrap();
     // SAFETY: the kernel writes one element, and the host uses the global only between launches.
     let mut add =

@@ -1,6 +1,7 @@
 //! Ordinary memory, used by the device where it is.
 
-use super::rig::{Gate, Rig, pattern, series};
+use super::{pattern, series};
+use crate::rig::{Gate, Rig, open};
 use aql::{Error, Grid, MemoryKind, SliceMut};
 use memmap2::MmapMut;
 use std::io::Write;
@@ -62,7 +63,7 @@ fn a_mapped_file_is_read_and_written_in_place() {
 
 #[test]
 fn a_cast_needs_whole_aligned_elements() {
-    let bytes = Rig::new().agent.buffer::<u8>(16).unwrap();
+    let bytes = open().buffer::<u8>(16).unwrap();
     let words = |range| {
         bytes
             .slice(range)
@@ -78,7 +79,7 @@ fn a_cast_needs_whole_aligned_elements() {
 
 #[test]
 fn any_alignment_and_length_will_do() {
-    let agent = Rig::new().agent;
+    let agent = open();
     let (mut copies, source) = (
         agent.copy_queue().unwrap(),
         agent.buffer_from(&pattern(8200)).unwrap(),
@@ -157,7 +158,7 @@ fn an_import_that_a_batch_holds_is_not_given_back() {
     let rig = Rig::new();
     let (mut counter, mut batch) = (rig.agent.import(vec![4_u32]).unwrap(), rig.agent.batch());
     batch
-        .push(&rig.count, Grid::SINGLE, (&mut counter,))
+        .push(&rig.kernel("count"), Grid::SINGLE, (&mut counter,))
         .unwrap();
     let refused = counter.into_inner().unwrap_err();
     assert!(matches!(refused.error(), Error::Busy));

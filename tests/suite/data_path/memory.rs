@@ -1,12 +1,12 @@
 //! Budgets and pools.
 
-use super::rig::{Gate, Rig};
+use crate::rig::{Gate, Rig, open};
 use aql::{Buffer, Error, MemoryKind, Pool};
 
 #[test]
 fn running_out_names_the_kind_and_both_sizes() {
     const PETABYTE: u64 = 1 << 50;
-    let agent = Rig::new().agent;
+    let agent = open();
     for wanted in [MemoryKind::Host, MemoryKind::Device] {
         let budget = agent.budget(wanted).unwrap();
         assert!(0 < budget.free && budget.free <= budget.total, "{budget:?}");
@@ -70,7 +70,7 @@ fn a_pools_buffers_do_not_overlap_and_outlive_it() {
             assert_eq!(buffer.to_vec().unwrap(), vec![value; len]);
         }
     }
-    let agent = Rig::new().agent;
+    let agent = open();
     check(agent.pool(300, 4).unwrap());
     check(agent.host_pool(300, 4).unwrap());
 }

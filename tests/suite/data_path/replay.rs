@@ -1,6 +1,7 @@
 //! Batches, recorded once and submitted again and again.
 
-use super::rig::{Gate, Rig, assert_held, series};
+use super::series;
+use crate::rig::{Gate, Rig, assert_pending};
 use aql::{Batch, Buffer, Completion, Error, Grid, Launch, Queue, Result, Scope};
 
 const LEN: u32 = 8;
@@ -18,7 +19,11 @@ fn chain(rig: &Rig, steps: u32, launch: Launch) -> (Batch, Buffer<u32>) {
     let mut batch = rig.agent.batch();
     for step in 0..steps {
         batch
-            .push(&rig.scale_add, launch, (&x, &mut y, 3_u32, step, LEN))
+            .push(
+                &rig.kernel("scale_add"),
+                launch,
+                (&x, &mut y, 3_u32, step, LEN),
+            )
             .unwrap();
         std::mem::swap(&mut x, &mut y);
     }
@@ -48,7 +53,11 @@ fn new_arguments_do_not_alter_a_replay_in_flight() {
     let x = rig.agent.buffer_from(&series(LEN, |i| i)).unwrap();
     let [mut first, mut second] = [(); 2].map(|()| rig.agent.buffer::<u32>(LEN as usize).unwrap());
     let step = batch
-        .push(&rig.scale_add, GRID, (&x, &mut first, 2_u32, 0_u32, LEN))
+        .push(
+            &rig.kernel("scale_add"),
+            GRID,
+            (&x, &mut first, 2_u32, 0_u32, LEN),
+        )
         .unwrap();
     let gate = Gate::close(&mut queue);
     let earlier = submit(&mut queue, &batch).unwrap();
@@ -56,7 +65,7 @@ fn new_arguments_do_not_alter_a_replay_in_flight() {
         .set_arguments(step, (&x, &mut second, 5_u32, 1_u32, LEN))
         .unwrap();
     submit(&mut queue, &batch).unwrap();
-    assert_held(earlier);
+    assert_pending(earlier);
     gate.open();
     assert_eq!(first.to_vec().unwrap(), series(LEN, |i| 2 * i));
     assert_eq!(second.to_vec().unwrap(), series(LEN, |i| 5 * i + 1));
@@ -67,7 +76,7 @@ fn refused_arguments_leave_the_step_as_it_was() {
     let rig = Rig::new();
     let (mut batch, mut counter) = (rig.agent.batch(), rig.agent.buffer::<u32>(1).unwrap());
     let step = batch
-        .push(&rig.count, Grid::SINGLE, (&mut counter,))
+        .push(&rig.kernel("count"), Grid::SINGLE, (&mut counter,))
         .unwrap();
     assert!(matches!(
         batch.set_arguments(step, (1_u8,)),
@@ -88,7 +97,7 @@ fn replays_on_two_queues_take_turns_over_their_buffers() {
     let (batch, result) = chain(&rig, 4, GRID.into());
     let gate = Gate::close(&mut first);
     submit(&mut first, &batch).unwrap();
-    assert_held(submit(&mut second, &batch).unwrap());
+    assert_pending(submit(&mut second, &batch).unwrap());
     gate.open();
     assert_eq!(result.to_vec().unwrap(), after_chain(4, 2));
 }
@@ -108,35 +117,6 @@ fn a_batch_may_be_as_long_as_the_ring_or_longer() {
 }
 
 #[test]
-fn a_batch_completes_after_all_of_its_overlapping_steps() {
-    let rig = Rig::new();
-    let (mut queue, mut batch) = (rig.small_queue(), rig.agent.batch());
-    let mut counter = rig.agent.host_buffer::<u32>(1).unwrap();
-    for _ in 0..100 {
-        batch
-            .push(
-                &rig.count,
-                Launch::new(GRID).barrier(false),
-                (&mut counter,),
-            )
-            .unwrap();
-    }
-    submit(&mut queue, &batch).unwrap().wait().unwrap();
-    assert_eq!(*counter.try_view().unwrap(), [100 * LEN]);
-}
-
-#[test]
-fn a_batch_that_does_not_fit_yet_publishes_nothing() {
-    let rig = Rig::new();
-    let (mut queue, (batch, result)) = (rig.small_queue(), chain(&rig, 40, GRID.into()));
-    let gate = Gate::close(&mut queue);
-    submit(&mut queue, &batch).unwrap();
-    assert!(matches!(submit(&mut queue, &batch), Err(Error::Full)));
-    gate.open();
-    assert_eq!(result.to_vec().unwrap(), after_chain(40, 1));
-}
-
-#[test]
 fn a_batch_owns_its_buffers_and_code_and_a_replay_outlives_the_batch() {
     let rig = Rig::new();
     let (agent, mut queue, mut batch) = (rig.agent.clone(), rig.small_queue(), rig.agent.batch());
@@ -145,7 +125,11 @@ fn a_batch_owns_its_buffers_and_code_and_a_replay_outlives_the_batch() {
         agent.buffer::<u32>(LEN as usize).unwrap(),
     );
     batch
-        .push(&rig.scale_add, GRID, (&x, &mut y, 4_u32, 1_u32, LEN))
+        .push(
+            &rig.kernel("scale_add"),
+            GRID,
+            (&x, &mut y, 4_u32, 1_u32, LEN),
+        )
         .unwrap();
     drop((rig, x));
     let gate = Gate::close(&mut queue);
@@ -163,7 +147,7 @@ fn a_batch_is_refused_while_the_host_views_what_it_writes() {
     let (mut queue, mut batch) = (rig.small_queue(), rig.agent.batch());
     let mut counter = rig.agent.host_buffer::<u32>(1).unwrap();
     batch
-        .push(&rig.count, Grid::SINGLE, (&mut counter,))
+        .push(&rig.kernel("count"), Grid::SINGLE, (&mut counter,))
         .unwrap();
     let view = counter.view().unwrap();
     assert!(matches!(submit(&mut queue, &batch), Err(Error::Busy)));

@@ -2,7 +2,8 @@
 
 use super::capabilities::{check_every_answer, from_heap, round_trip};
 use super::futures::block_on;
-use super::rig::{A_WHILE, Gate, Rig, assert_held, pattern, series};
+use super::{pattern, series};
+use crate::rig::{Gate, MOMENT, Rig, assert_pending};
 use aql::{Agent, AgentKind, Error, FaultKind, Feature, Grid, Launch, MemoryKind, Scope, Selector};
 use kfd_sim::{Gpu, Interface, Place, Sim, Trace, Trouble};
 use memmap2::MmapMut;
@@ -222,8 +223,8 @@ fn two_gpus_share_buffers_and_wait_for_each_other() {
         ));
         first.share_with(&far.agent).unwrap();
         y.share_with(&far.agent).unwrap();
-        assert_held(far.scale_add(&mut second, &y, &mut read, [1, 1]));
-        assert_held(copies.copy(&mut copied, &y).unwrap());
+        assert_pending(far.scale_add(&mut second, &y, &mut read, [1, 1]));
+        assert_pending(copies.copy(&mut copied, &y).unwrap());
         gate.open();
         assert_eq!(read.to_vec().unwrap(), series(64, |i| 2 * i + 1));
         assert_eq!(copied.to_vec().unwrap(), series(64, |i| 2 * i));
@@ -240,7 +241,7 @@ fn a_replay_is_fenced_at_its_ends_and_rings_once() {
         for _ in 0..3 {
             batch
                 .push(
-                    &rig.count,
+                    &rig.kernel("count"),
                     Launch::new(Grid::SINGLE).fences(Scope::Agent),
                     (&mut counter,),
                 )
@@ -290,7 +291,7 @@ fn a_pending_future_sleeps_in_the_driver_and_a_reset_wakes_it() {
         let (before, started) = (sleeps(), Instant::now());
         let (output, polls) = block_on(queue.barrier().unwrap(), || {
             while sleeps() < before + 20 {
-                std::thread::sleep(A_WHILE);
+                std::thread::sleep(MOMENT);
             }
             // A sleep lasts a millisecond at least, and one look for faults follows it.
             assert!(u128::from(sleeps() - before) <= 2 * started.elapsed().as_millis() + 10);

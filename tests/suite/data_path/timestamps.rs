@@ -1,6 +1,6 @@
 //! The device's times for each launch and copy.
 
-use super::rig::{A_WHILE, Gate, Rig};
+use crate::rig::{Gate, MOMENT, Rig};
 use aql::{Error, Grid, Launch, Span, Trace};
 use serde_json::Value;
 use std::time::{Duration, Instant};
@@ -25,13 +25,13 @@ fn traced_job() -> (Trace, Instant, Instant) {
     rig.scale_add(&mut queue, &x, &mut y, [2, 0]);
     let computed = rig.count(&mut queue, &mut y);
     let copied = copies.copy(&mut x, &y).unwrap();
-    std::thread::sleep(2 * A_WHILE);
+    std::thread::sleep(2 * MOMENT);
     let opened = Instant::now();
     gate.open();
     copied.wait().unwrap();
     let finished = Instant::now();
     // Times must be those of the work, not those of collecting them.
-    std::thread::sleep(2 * A_WHILE);
+    std::thread::sleep(2 * MOMENT);
     let mut trace = Trace::new();
     for last in [computed, copied, copied] {
         trace.collect(last).unwrap();
@@ -99,13 +99,13 @@ fn each_step_of_a_batch_is_timed_and_late_ones_are_counted_as_lost() {
         .build()
         .unwrap();
     let (mut batch, mut counter) = (rig.agent.batch(), rig.agent.buffer::<u32>(1).unwrap());
-    queue.prepare(&rig.count).unwrap();
+    queue.prepare(&rig.kernel("count")).unwrap();
     let mut trace = Trace::new();
     trace.collect(queue.barrier().unwrap()).unwrap();
     for step in 0..100 {
         batch
             .push(
-                &rig.count,
+                &rig.kernel("count"),
                 Launch::new(Grid::SINGLE).barrier(step % 2 == 0),
                 (&mut counter,),
             )
