@@ -34,7 +34,7 @@ use crate::report::{Report, Row};
 const SECTIONS: [(&str, &str); 5] = [
     (
         "submit/",
-        "Host cost of one dispatch, doorbell included, over bursts of 1,000 into an empty ring",
+        "Host cost of one dispatch, doorbell included, over a burst into an empty ring",
     ),
     ("roundtrip/", "From submitting to seeing the result"),
     (

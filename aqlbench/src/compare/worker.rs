@@ -38,6 +38,12 @@ pub(super) enum Runtime {
 }
 
 impl Runtime {
+    /// At 1,000 commands with no wait, HIP wakes a thread through the driver. That call can take
+    /// milliseconds on a simulator, which is no fault of HIP's, so its bursts stop short.
+    fn burst(self) -> usize {
+        if self == Self::Hip { 900 } else { BURST }
+    }
+
     pub(super) fn name(self) -> String {
         self.to_possible_value()
             .expect("none is skipped")
@@ -97,7 +103,7 @@ pub(crate) fn run(options: &Options, global: &Global) -> Result<()> {
             Ok(mut submitter) => {
                 answer(libraries())?;
                 for _ in io::stdin().lines().map_while(Result::ok) {
-                    answer(burst(&mut *submitter, BURST))?;
+                    answer(burst(&mut *submitter, options.runtime.burst()))?;
                 }
             }
             Err(error) => answer(Err::<(), _>(error))?,
@@ -200,7 +206,7 @@ pub(super) fn contender<'a>(
 ) -> Result<Contender<'a>> {
     let mut worker = Worker::spawn(runtime, agent, global, &[])?;
     let libraries: Vec<String> = worker.answer()?;
-    let turn = move |times: &mut _| fill_turn(times, BURST as u64, || worker.burst());
+    let turn = move |times: &mut _| fill_turn(times, runtime.burst() as u64, || worker.burst());
     Ok(Contender::peer(format!("submit/{}", runtime.name()), turn)
         .with(json!({ "libraries": libraries })))
 }
