@@ -199,7 +199,7 @@ impl<'a> Bench<'a> {
 
     fn warm_up(&self, index: usize, producer: &mut Producer<'_>) -> Result<()> {
         if let Some(&cpu) = self.pin.iter().cycle().nth(index) {
-            pin::to(cpu)?;
+            pin::to(&[cpu])?;
         }
         let start = Instant::now();
         while start.elapsed() < self.warmup {

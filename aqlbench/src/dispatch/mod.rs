@@ -16,7 +16,7 @@ pub(crate) use bench::{Bench, Length, verify_count};
 pub(crate) use sweep::{Point, WaitMode};
 
 use crate::launch::KernelOptions;
-use crate::measure::progress;
+use crate::measure::{pin, progress};
 use crate::options::{Global, duration};
 use crate::report::{Report, Row};
 
@@ -67,6 +67,7 @@ impl Shared {
         bench.user = self.kernel.load(&agent)?;
         bench.warmup = self.warmup;
         bench.pin = &self.pin;
+        pin::reserve(&self.pin)?;
 
         let bar = progress(points.len());
         let rows = bar.wrap_iter(points.into_iter()).map(|(name, point)| {

@@ -1,6 +1,6 @@
 //! Keeping a measuring thread on one CPU.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
 use nix::unistd::Pid;
 
@@ -14,15 +14,46 @@ pub(crate) fn allowed() -> Result<Vec<usize>> {
         .collect())
 }
 
-/// Pins this thread for good. Threads inherit that, so open agents and queues on another one.
-pub(crate) fn to(cpu: usize) -> Result<()> {
-    let allowed = allowed()?;
-    ensure!(
-        allowed.contains(&cpu),
-        "cannot pin to CPU {cpu}: this process may use {allowed:?}"
-    );
+/// Sets `cpus` aside for threads that will pin themselves [`to`] them: this thread, and those that
+/// it starts from now on, keep to the other CPUs if there are any.
+pub(crate) fn reserve(cpus: &[usize]) -> Result<()> {
+    let mut allowed = allowed()?;
+    if let Some(cpu) = cpus.iter().find(|cpu| !allowed.contains(cpu)) {
+        bail!("cannot pin to CPU {cpu}: this process may use {allowed:?}");
+    }
+    allowed.retain(|cpu| !cpus.contains(cpu));
+    if allowed.is_empty() {
+        Ok(())
+    } else {
+        to(&allowed)
+    }
+}
+
+/// Keeps this thread to `cpus` for good. Threads that it starts inherit that.
+pub(crate) fn to(cpus: &[usize]) -> Result<()> {
     let mut set = CpuSet::new();
-    set.set(cpu)
+    (cpus.iter().try_for_each(|&cpu| set.set(cpu)))
         .and_then(|()| sched_setaffinity(THIS_THREAD, &set))
-        .with_context(|| format!("cannot pin to CPU {cpu}"))
+        .with_context(|| format!("cannot pin to CPUs {cpus:?}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reserved_cpu_is_left_to_the_thread_that_pins_itself() {
+        let check = || {
+            let all = allowed().unwrap();
+            let (first, rest) = all.split_at(1);
+            reserve(first).unwrap();
+            assert_eq!(
+                allowed().unwrap(),
+                if rest.is_empty() { first } else { rest }
+            );
+            to(first).unwrap();
+            assert_eq!(allowed().unwrap(), first);
+        };
+        std::thread::spawn(check).join().unwrap();
+    }
 }

@@ -152,7 +152,12 @@ fn interrupt(line: &str) -> std::process::Output {
         u64::from_str_radix(mask.trim(), 16).unwrap() >> (Signal::SIGALRM as u32 - 1) & 1 == 1
     };
     let shell = Shell::new();
-    let mut child = shell.command(line).stdout(Stdio::piped()).spawn().unwrap();
+    let mut child = shell
+        .command(line)
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let start = Instant::now();
     while !handles_it(&child) && child.try_wait().unwrap().is_none() {
         thread::sleep(Duration::from_millis(5));
