@@ -7,6 +7,7 @@ use aql::{Agent, Grid};
 use serde_json::json;
 
 use crate::dispatch::{Bench, Length, Point, WaitMode, latency, throughput};
+use crate::measure::pin;
 use crate::options::Global;
 use crate::report::Report;
 use crate::syscalls;
@@ -14,10 +15,14 @@ use crate::syscalls;
 /// Not a multiple of the workgroup size, so that the last workgroup is partial.
 const ELEMENTS: usize = 10_000;
 
+/// The time for each measurement.
+const EACH: Duration = Duration::from_millis(500);
+
 pub(crate) fn run(global: &Global, report: &mut Report) -> Result<()> {
     // This goes first, so that it sees what a process pays to open a device for the first time.
     let options = syscalls::Options {
-        dispatches: 2_000,
+        dispatches: 10_000,
+        time: Some(EACH),
         wait: WaitMode::Spin,
     };
     let census = syscalls::count(&options, global, report);
@@ -35,16 +40,17 @@ pub(crate) fn run(global: &Global, report: &mut Report) -> Result<()> {
     report.text(format!("Vector add of {ELEMENTS} elements: verified."));
     report.json(json!({ "vector_add": { "elements": ELEMENTS, "verified": true } }));
 
-    let bench = Bench::new(&agent, global, Length::Time(Duration::from_millis(500)))?;
+    let mut bench = Bench::new(&agent, global, Length::Time(EACH))?;
+    bench.pin(vec![pin::current()?])?;
     let single = Point::default();
     let round_trip = latency::measure(&bench, "latency".into(), single, None)?;
     report.rows(latency::TITLE, vec![round_trip]);
     let streams = [
         ("throughput", single),
         (
-            "throughput/batch=64",
+            "throughput/batch=16",
             Point {
-                batch: 64,
+                batch: 16,
                 ..single
             },
         ),

@@ -1,5 +1,7 @@
 //! `aqlbench syscalls`: where the kernel is entered, from opening an agent to closing it.
 
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 use aql::{Completion, Error, Grid, Queue};
 use aql_syscalls::{Counts, Phase, Probe, Threads, allocations};
@@ -21,6 +23,9 @@ pub(crate) struct Options {
     /// How to wait for them
     #[arg(long, default_value = "spin")]
     pub(crate) wait: WaitMode,
+    /// Stops early once this has passed.
+    #[arg(skip)]
+    pub(crate) time: Option<Duration>,
 }
 
 pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Result<()> {
@@ -37,18 +42,23 @@ pub(crate) struct Census {
 }
 
 pub(crate) fn count(options: &Options, global: &Global, report: &mut Report) -> Result<Census> {
-    let (allocations, counted) = aql_syscalls::count(Threads::Caller, |probe| {
+    let (totals, counted) = aql_syscalls::count(Threads::Caller, |probe| {
         live(probe, options, global, report)
     })?;
-    Ok(Census {
-        dispatches: options.dispatches,
-        allocations: allocations?,
+    totals.map(|(dispatches, allocations)| Census {
+        dispatches,
+        allocations,
         counted,
     })
 }
 
-/// Goes through every phase, and returns the heap allocations of submitting and waiting.
-fn live(probe: &Probe, options: &Options, global: &Global, report: &mut Report) -> Result<u64> {
+/// Goes through every phase. Returns the dispatches made, and the heap allocations they took.
+fn live(
+    probe: &Probe,
+    options: &Options,
+    global: &Global,
+    report: &mut Report,
+) -> Result<(u64, u64)> {
     probe.phase("open");
     let agent = global.open(report)?;
     probe.phase("allocate");
@@ -63,39 +73,43 @@ fn live(probe: &Probe, options: &Options, global: &Global, report: &mut Report) 
     // SAFETY: one work-item of `count` adds to the first word of its buffer.
     let launch =
         |queue: &mut Queue| unsafe { queue.launch(&kernel, Grid::SINGLE, (&mut counter,)) };
-    let (dispatched, allocated) =
-        allocations(|| dispatch(probe, &mut queue, options.dispatches, launch))?;
-    dispatched?;
+    let (dispatched, allocated) = allocations(|| dispatch(probe, &mut queue, options, launch))?;
+    let dispatched = dispatched?;
 
     probe.phase("close");
     let mut counted = [0];
     counter.read(0, &mut counted)?;
-    verify_count(counted[0], options.dispatches)?;
-    Ok(allocated)
+    verify_count(counted[0], dispatched)?;
+    Ok((dispatched, allocated))
 }
 
-/// Fills the ring and waits for it to drain, as often as it takes, so that the two stay apart.
+/// Submits and waits by turns, so that the two stay apart, and returns the dispatches made. Each
+/// turn is twice the last, up to a full ring, so that a slow device overruns the time but little.
 fn dispatch(
     probe: &Probe,
     queue: &mut Queue,
-    mut left: u64,
+    options: &Options,
     mut launch: impl FnMut(&mut Queue) -> aql::Result<Completion>,
-) -> Result<()> {
-    while left > 0 {
+) -> Result<u64> {
+    let (start, mut made) = (Instant::now(), 0);
+    while made < options.dispatches
+        && (made == 0 || options.time.is_none_or(|time| start.elapsed() < time))
+    {
         interrupt::check()?;
         probe.phase("submit");
         let mut last = None;
-        while left > 0 {
+        let goal = options.dispatches.min(2 * made + 1);
+        while made < goal {
             match launch(queue) {
                 Err(Error::Full) => break,
                 launched => last = Some(launched?),
             }
-            left -= 1;
+            made += 1;
         }
         probe.phase("wait");
         last.map_or_else(|| queue.wait_idle(), Completion::wait)?;
     }
-    Ok(())
+    Ok(made)
 }
 
 impl Census {

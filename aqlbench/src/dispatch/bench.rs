@@ -15,6 +15,8 @@ use crate::measure::{Distribution, interrupt, pin};
 use crate::options::Global;
 use crate::report::Row;
 
+pub(super) const RING_SLOTS: u32 = 1024;
+
 /// How long a row is measured for.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Length {
@@ -27,14 +29,17 @@ pub(crate) enum Length {
 pub(super) struct Quota {
     pub(super) submissions: u64,
     pub(super) time: Duration,
+    /// The quickest submission of the warm-up, from start to completion.
+    pub(super) round_trip: Duration,
 }
 
 impl Length {
-    fn quota(self, point: Point, producer: u64) -> Quota {
+    fn quota(self, point: Point, producer: u64, round_trip: Duration) -> Quota {
         match self {
             Self::Time(time) => Quota {
                 submissions: u64::MAX,
                 time,
+                round_trip,
             },
             Self::Dispatches(dispatches) => {
                 let all = dispatches.div_ceil(point.batch);
@@ -43,6 +48,7 @@ impl Length {
                 Quota {
                     submissions,
                     time: Duration::MAX,
+                    round_trip,
                 }
             }
         }
@@ -58,7 +64,7 @@ pub(crate) struct Bench<'a> {
     length: Length,
     pub(super) user: Option<UserKernel<'a>>,
     pub(super) warmup: Duration,
-    pub(super) pin: &'a [usize],
+    pin: Vec<usize>,
 }
 
 /// What the producers of one row measured.
@@ -88,8 +94,13 @@ impl<'a> Bench<'a> {
             length,
             user: None,
             warmup,
-            pin: &[],
+            pin: Vec::new(),
         })
+    }
+
+    /// Has producers run on `cpus`, in turn, and the threads of later queues elsewhere.
+    pub(crate) fn pin(&mut self, cpus: Vec<usize>) -> Result<()> {
+        pin::reserve(&cpus).map(|()| self.pin = cpus)
     }
 
     /// Has every producer of `point` warm up and then run `timed`, all at once.
@@ -122,6 +133,7 @@ impl<'a> Bench<'a> {
         let options = self
             .global
             .queue(self.agent)
+            .capacity(RING_SLOTS)
             .wait(point.wait.into())
             .wait_when_full(true);
         let mut queue = AnyQueue::new(&options, point.producers, kernel)?;
@@ -172,9 +184,9 @@ impl<'a> Bench<'a> {
             let mut times = Distribution::default();
             let warmed = self.warm_up(index, producer);
             together.wait();
-            warmed?;
+            let quota = self.length.quota(point, index as u64, warmed?);
             let (before, start) = (producer.submissions(), Instant::now());
-            timed(producer, self.length.quota(point, index as u64), &mut times)?;
+            timed(producer, quota, &mut times)?;
             let dispatches = (producer.submissions() - before) * point.batch;
             Ok(Outcome {
                 times,
@@ -197,18 +209,23 @@ impl<'a> Bench<'a> {
         })
     }
 
-    fn warm_up(&self, index: usize, producer: &mut Producer<'_>) -> Result<()> {
+    /// Makes at least one round trip, and returns the time of the quickest.
+    fn warm_up(&self, index: usize, producer: &mut Producer<'_>) -> Result<Duration> {
         if let Some(&cpu) = self.pin.iter().cycle().nth(index) {
             pin::to(&[cpu])?;
         }
-        let start = Instant::now();
-        while start.elapsed() < self.warmup {
+        let (origin, mut quickest) = (Instant::now(), Duration::MAX);
+        loop {
             interrupt::check()?;
+            let start = Instant::now();
             let submitted = producer.submit()?;
             producer.wait_for_first(submitted)?;
             submitted.wait()?;
+            quickest = quickest.min(start.elapsed());
+            if origin.elapsed() >= self.warmup {
+                return Ok(quickest);
+            }
         }
-        Ok(())
     }
 }
 

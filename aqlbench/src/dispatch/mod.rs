@@ -32,9 +32,12 @@ struct Shared {
     /// Dispatch for this long before measuring each row
     #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = duration)]
     warmup: Duration,
-    /// Pin the producers to these CPUs, in turn
+    /// Pin the producers to these CPUs, in turn [default: a lone producer, where it starts]
     #[arg(long, value_name = "CPU,...", value_delimiter = ',')]
     pin: Vec<usize>,
+    /// Pin nothing
+    #[arg(long, conflicts_with = "pin")]
+    no_pin: bool,
     #[command(flatten)]
     axes: sweep::Axes,
     #[command(
@@ -66,8 +69,13 @@ impl Shared {
         let mut bench = Bench::new(&agent, global, length)?;
         bench.user = self.kernel.load(&agent)?;
         bench.warmup = self.warmup;
-        bench.pin = &self.pin;
-        pin::reserve(&self.pin)?;
+        let alone = points.iter().all(|(_, point)| point.producers == 1);
+        let pinned = if self.pin.is_empty() && alone && !self.no_pin {
+            vec![pin::current()?]
+        } else {
+            self.pin.clone()
+        };
+        bench.pin(pinned.clone())?;
 
         let bar = progress(points.len());
         let rows = bar.wrap_iter(points.into_iter()).map(|(name, point)| {
@@ -78,7 +86,7 @@ impl Shared {
 
         let histogram = (rows.len() == 1).then(|| rows[0].histogram());
         report.settings(json!({ "kernel": self.kernel.to_json() }));
-        report.json(json!({ "warmup_ns": self.warmup.as_nanos() as u64, "pin": self.pin }));
+        report.json(json!({ "warmup_ns": self.warmup.as_nanos() as u64, "pin": pinned }));
         report.json(rows[0].figures());
         report.rows(title, rows);
         histogram

@@ -1,9 +1,10 @@
 //! `aqlbench throughput`: dispatches a second, with the ring kept as full as the producers can.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
+use super::bench::{Quota, RING_SLOTS};
 use super::sweep::Axis;
 use super::{Bench, Point, Shared};
 use crate::measure::interrupt;
@@ -44,7 +45,7 @@ pub(crate) fn run(
 pub(crate) fn measure(bench: &Bench<'_>, name: String, point: Point) -> Result<Row> {
     let outcome = bench.measure(point, |producer, quota, times| {
         let origin = Instant::now();
-        let (mut start, mut left) = (origin, quota.submissions);
+        let (mut start, mut left) = (origin, most_submissions(quota, point));
         while left > 0 {
             interrupt::check()?;
             let submissions = left.min(SLICE.div_ceil(point.batch));
@@ -64,4 +65,38 @@ pub(crate) fn measure(bench: &Bench<'_>, name: String, point: Point) -> Result<R
     })?;
     let rate = outcome.dispatches as f64 / outcome.elapsed().as_secs_f64();
     Ok(outcome.row(name, point).per_second(rate))
+}
+
+/// Submitting takes next to no time until the ring is full, so the clock alone would queue up far
+/// more of a slow kernel than can run in the time given.
+fn most_submissions(quota: Quota, point: Point) -> u64 {
+    let to_drain = quota
+        .round_trip
+        .mul_f64(f64::from(RING_SLOTS) / point.batch as f64);
+    if to_drain > quota.time.max(Duration::from_secs(1)) {
+        quota.time.div_duration_f64(quota.round_trip) as u64 + 1
+    } else {
+        quota.submissions
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_slow_kernel_is_rationed() {
+        let most = |micros| {
+            let (time, round_trip) = (Duration::from_secs(1), Duration::from_micros(micros));
+            most_submissions(
+                Quota {
+                    submissions: u64::MAX,
+                    time,
+                    round_trip,
+                },
+                Point::default(),
+            )
+        };
+        assert_eq!([10, 300_000, 5_000_000].map(most), [u64::MAX, 4, 1]);
+    }
 }

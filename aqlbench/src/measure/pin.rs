@@ -1,7 +1,7 @@
 //! Keeping a measuring thread on one CPU.
 
 use anyhow::{Context, Result, bail};
-use nix::sched::{CpuSet, sched_getaffinity, sched_setaffinity};
+use nix::sched::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 
 const THIS_THREAD: Pid = Pid::from_raw(0);
@@ -12,6 +12,11 @@ pub(crate) fn allowed() -> Result<Vec<usize>> {
     Ok((0..CpuSet::count())
         .filter(|&cpu| set.is_set(cpu) == Ok(true))
         .collect())
+}
+
+/// The CPU that this thread is on now.
+pub(crate) fn current() -> Result<usize> {
+    sched_getcpu().context("cannot tell which CPU this is")
 }
 
 /// Sets `cpus` aside for threads that will pin themselves [`to`] them: this thread, and those that

@@ -42,7 +42,6 @@ impl Row {
     }
 
     /// Says whether this measures someone else's code, which cannot fail a baseline.
-    #[allow(dead_code, reason = "only comparisons have peers")]
     pub(crate) fn peer(self, peer: bool) -> Self {
         Self { peer, ..self }
     }

@@ -25,7 +25,7 @@ fn no_command_gives_the_whole_tour() {
     assert_eq!(report["vector_add"]["verified"], true);
     assert_eq!(
         column(&report["rows"], "name"),
-        ["latency", "throughput", "throughput/batch=64"]
+        ["latency", "throughput", "throughput/batch=16"]
     );
     assert_eq!(column(&report["phases"], "name"), PHASES);
 }
