@@ -6,6 +6,7 @@ mod inspect;
 mod kernels;
 mod measuring;
 mod saved;
+mod simulated;
 
 use std::process::Command;
 use std::{env, fs};
