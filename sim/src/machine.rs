@@ -73,6 +73,19 @@ impl Sim {
         self
     }
 
+    /// Has firmware look at a signal's mailbox as the kernel starts, so that one written later
+    /// raises no interrupt. Whether real firmware does is not known.
+    pub fn early_mailbox(mut self) -> Self {
+        self.config.early_mailbox = true;
+        self
+    }
+
+    /// Has GET_VERSION report this minor version. Nothing else changes.
+    pub fn claim_minor(mut self, minor: u32) -> Self {
+        self.config.claimed_minor = Some(minor);
+        self
+    }
+
     /// Chooses how much the packet processor does.
     pub fn processor(mut self, processor: Processor) -> Self {
         self.config.processor = processor;

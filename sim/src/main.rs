@@ -21,6 +21,8 @@ The machine:
   --no-atomics            PCIe carries no atomics
   --seed N                seeds overlap, lag and spurious wake-ups
   --calm                  has none of them
+  --early-mailbox         firmware reads a mailbox as the kernel starts, not as it ends
+  --claim-minor N         GET_VERSION reports interface 1.N
   --processor MODE        execute (the default), check (runs no kernel) or drain (checks nothing)
 
 Trouble:
@@ -86,6 +88,7 @@ fn apply(sim: Sim, option: &str, value: &str) -> Result<Sim> {
             value,
             &[("execute", Execute), ("check", Check), ("drain", Drain)],
         )?),
+        "claim-minor" => sim.claim_minor(value.parse()?),
         "seed" => sim.seed(value.parse()?),
         "hide" => sim.hide(value.parse()?),
         "remove" => sim.remove(value),
@@ -128,6 +131,7 @@ fn parse() -> Result<Option<Options>> {
             Long("small-bar") => sim = sim.small_bar(),
             Long("no-atomics") => sim = sim.no_atomics(),
             Long("calm") => sim = sim.calm(),
+            Long("early-mailbox") => sim = sim.early_mailbox(),
             Long("owned") => sim = sim.owned(),
             Long("report") => report = Some(parser.value()?.into()),
             Long("trace") => (trace, sim) = (Some(parser.value()?.into()), sim.trace()),

@@ -170,6 +170,11 @@ impl Sim {
         if let Some(gpu) = self.hidden.iter().find(|&&gpu| gpu >= config.gpus.len()) {
             return Err(io::Error::other(format!("there is no GPU {gpu} to hide")));
         }
+        for bus in 1..=config.gpus.len() {
+            let device = root.join(format!("sys/bus/pci/devices/0000:{bus:02x}:00.0"));
+            put(&device.join("vendor"), "0x1002\n")?;
+            put(&device.join("class"), "0x030000\n")?;
+        }
         // Device nodes are links to /dev/null: character devices that refuse every ioctl.
         // In a tree put together from several machines, GPUs may share a render node.
         let render_nodes = config

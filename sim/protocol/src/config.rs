@@ -81,6 +81,10 @@ pub struct Config {
     pub seed: u64,
     /// No overlap, no lagging read index and no spurious wake-ups.
     pub calm: bool,
+    /// Firmware reads a signal's mailbox as the kernel starts, and not as it completes.
+    pub early_mailbox: bool,
+    /// The minor version that GET_VERSION reports, if not the interface's own.
+    pub claimed_minor: Option<u32>,
     /// Record a [`Trace`](crate::Trace).
     pub trace: bool,
     /// Another runtime in the process owns the address spaces and the event page.

@@ -13,7 +13,7 @@ impl Process {
     pub(super) fn version(&mut self, args: &mut abi::Version) -> Result {
         *args = abi::Version {
             major: 1,
-            minor: CONFIG.interface.minor(),
+            minor: CONFIG.claimed_minor.unwrap_or(CONFIG.interface.minor()),
         };
         Ok(())
     }

@@ -40,6 +40,8 @@ pub(super) struct Running {
     group_index: u64,
     /// Its waves will never run again.
     halted: bool,
+    /// Firmware has already found its signal's mailbox empty.
+    silent: bool,
 }
 
 impl Default for Running {
@@ -54,6 +56,7 @@ impl Default for Running {
             group: Workgroup::default(),
             group_index: 0,
             halted: false,
+            silent: false,
         }
     }
 }
@@ -165,6 +168,8 @@ impl Running {
         gpu.totals.dispatches += 1;
         (self.serial, self.group_index, self.halted, self.code) =
             (gpu.totals.dispatches, 0, false, None);
+        self.silent =
+            log::CONFIG.early_mailbox && !signal::has_mailbox(gpu, self.packet.completion())?;
         let device = &mut *gpu.device;
         device.caches.acquire(self.packet.acquire());
         self.kernarg
@@ -270,7 +275,11 @@ impl Running {
             );
         }
         gpu.device.caches.release(self.packet.release());
-        signal::complete(gpu, self.packet.completion(), self.started)?;
+        if self.silent {
+            signal::complete_silently(gpu, self.packet.completion(), self.started)?;
+        } else {
+            signal::complete(gpu, self.packet.completion(), self.started)?;
+        }
         Ok(true)
     }
 

@@ -47,17 +47,30 @@ pub(super) fn store(gpu: &mut Gpu, address: u64, value: u64) -> Result<(), Stop>
     notify(gpu, signal)
 }
 
+pub(super) fn has_mailbox(gpu: &Gpu, address: u64) -> Result<bool, Stop> {
+    Ok(address != 0 && find(gpu, address, Access::Read)?.quad(MAILBOX).load(SeqCst) != 0)
+}
+
 /// Completes a packet, which began at tick `started` if its queue is profiling.
 pub(super) fn complete(gpu: &mut Gpu, address: u64, started: Option<u64>) -> Result<(), Stop> {
+    complete_silently(gpu, address, started)?.map_or(Ok(()), |signal| notify(gpu, signal))
+}
+
+/// As [`complete`], but raises no interrupt, and gives the signal if there is one.
+pub(super) fn complete_silently(
+    gpu: &Gpu,
+    address: u64,
+    started: Option<u64>,
+) -> Result<Option<Span>, Stop> {
     if address == 0 {
-        return Ok(());
+        return Ok(None);
     }
     let signal = find(gpu, address, Access::Write)?;
     if let Some(started) = started {
         signal.write(TIMESTAMPS, [started, host::gpu_ticks().max(started + 1)]);
     }
     signal.quad(VALUE).fetch_sub(1, SeqCst);
-    notify(gpu, signal)
+    Ok(Some(signal))
 }
 
 fn notify(gpu: &mut Gpu, signal: Span) -> Result<(), Stop> {
