@@ -70,7 +70,11 @@ impl FaultEvents {
             *signal = entries[0];
         }
 
-        let set = [0, 1].map(|which| self.record(which, &mut entries[1 + which]));
+        let mut set = [0, 1].map(|which| self.record(which, &mut entries[1 + which]));
+        if set == [false; 2] && entries[0].payload == first.payload {
+            // No entry says why the wait ended, which is how Linux 6.1 reports a reset.
+            set[1] = self.collect(1, hardware)?;
+        }
         dead()?;
         for which in (0..2).filter(|&which| set[which]) {
             self.replace(which, entries[1 + which].event_id)?;
@@ -101,13 +105,26 @@ impl FaultEvents {
         true
     }
 
+    /// Asks about one event alone, records its fault, and says whether it was set.
+    ///
+    /// In Linux 6.1 `copy_signaled_event_data` leaves out which GPU was reset, so then all count as
+    /// reset.
+    fn collect(&self, which: usize, id: u32) -> Result<bool> {
+        let mut alone = [entry(id)];
+        let set = wait_for_any(self.driver, &mut alone, Duration::ZERO)?;
+        if set && !self.record(which, &mut alone[0]) && KINDS[which] == KFD_IOC_EVENT_HW_EXCEPTION {
+            for space in lock(&self.watched).iter() {
+                space.kill(Fault::Reset);
+            }
+        }
+        Ok(set)
+    }
+
     /// The old event is never destroyed, since other threads may be about to wait on it.
     fn replace(&self, which: usize, old: u32) -> Result<()> {
         let new = Event::new(self.driver, KINDS[which], 0)?;
         // A fault from before the new event existed shows only in the old one.
-        let mut last = [entry(old)];
-        wait_for_any(self.driver, &mut last, Duration::ZERO)?;
-        self.record(which, &mut last[0]);
+        self.collect(which, old)?;
         let id = &self.ids[which];
         if (id.compare_exchange(old, new.id, Ordering::Release, Ordering::Relaxed)).is_ok() {
             new.into_id();
