@@ -68,8 +68,12 @@ impl Mapping {
         // A doorbell's offset has its top bits set: the driver wants the bit pattern.
         let (at, offset) = (Some(self.start.addr()), offset as i64);
         // SAFETY: only this reservation is replaced, and nothing is in it yet.
-        unsafe { mman::mmap(at, self.size, protection, flags, file, offset) }
-            .map_err(|errno| Error::os("mmap", errno))?;
+        while let Err(errno) = unsafe { mman::mmap(at, self.size, protection, flags, file, offset) }
+        {
+            if errno != Errno::EINTR {
+                return Err(Error::os("mmap", errno));
+            }
+        }
         // SAFETY: the advice changes nothing in this process. A child would otherwise keep the
         // memory alive, and could write to the parent's queues.
         unsafe { mman::madvise(self.base, self.length, MmapAdvise::MADV_DONTFORK) }
