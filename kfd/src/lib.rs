@@ -67,7 +67,7 @@ pub use gpu::{ClockSample, Gpu};
 pub use kfd::Kfd;
 pub use memory::{Budget, Memory, MemoryKind};
 pub use queue::{ComputeQueue, CopyJob, CopyQueue, Priority, QueueOptions, SaveArea};
-pub use sys::trace;
+pub use sys::{Ioctl, observe, trace};
 pub use topology::{Node, Skipped, Target, Topology};
 
 /// Locks data that a panic cannot leave half changed.

@@ -4,17 +4,19 @@ mod abi;
 mod define;
 #[cfg(test)]
 mod headers;
+mod trace;
 
 pub(crate) use abi::*;
+pub use trace::{Ioctl, observe, trace};
 
 use crate::fork::Epoch;
 use crate::{Error, Result};
 use bytemuck::Pod;
 use nix::errno::Errno;
 use nix::libc;
-use std::cell::Cell;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use trace::record;
 
 /// The page size of the driver's interface.
 pub(crate) const PAGE: usize = 4096;
@@ -73,50 +75,18 @@ impl Driver {
         tail: usize,
     ) -> Result<()> {
         self.epoch.check(R::NAME)?;
-        record(R::NAME);
+        record(Ioctl::Started(R::NAME));
         let code = R::CODE + ((tail as u64) << nix::sys::ioctl::SIZESHIFT);
-        loop {
+        let result = loop {
             // SAFETY: `code` holds the size of what `request` points at; the rest is the caller's.
             let status = unsafe { libc::ioctl(self.file.as_raw_fd(), code as _, request) };
             match Errno::result(status) {
-                Ok(_) => return Ok(()),
                 // The driver leaves its progress in the request: pages mapped, time left to wait.
                 Err(Errno::EINTR | Errno::EAGAIN) => {}
-                Err(errno) => return Err(Error::os(R::NAME, errno).at(KFD_PATH)),
+                result => break result,
             }
-        }
+        };
+        record(Ioctl::Ended(result.err().map(|errno| errno as i32)));
+        (result.map(drop)).map_err(|errno| Error::os(R::NAME, errno).at(KFD_PATH))
     }
-}
-
-thread_local! {
-    static TRACE: Cell<Option<*mut Vec<&'static str>>> = const { Cell::new(None) };
-}
-
-fn record(request: &'static str) {
-    if let Some(requests) = TRACE.get() {
-        // SAFETY: `trace` keeps the list alive, and off limits, while it is installed.
-        unsafe { (*requests).push(request) };
-    }
-}
-
-/// Runs `work`, and lists the ioctls that this crate made for it on this thread, under their names
-/// in `kfd_ioctl.h`. A nested call keeps its ioctls to itself.
-///
-/// ```no_run
-/// let (kfd, ioctls) = aql_kfd::trace(aql_kfd::Kfd::open);
-/// assert_eq!(ioctls, ["GET_VERSION", "SET_XNACK_MODE"]);
-/// ```
-pub fn trace<T>(work: impl FnOnce() -> T) -> (T, Vec<&'static str>) {
-    struct Restore(Option<*mut Vec<&'static str>>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            TRACE.set(self.0);
-        }
-    }
-
-    let mut requests = Vec::new();
-    let restore = Restore(TRACE.replace(Some(&raw mut requests)));
-    let result = work();
-    drop(restore);
-    (result, requests)
 }
