@@ -13,7 +13,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[non_exhaustive]
 pub enum Error {
     /// The ring, or its pool of signals and arguments, has no room now. Try again later, or build
-    /// the queue with [`wait_when_full`](crate::QueueBuilder::wait_when_full).
+    /// the queue with [`wait_when_full`](crate::QueueBuilder::wait_when_full). As with
+    /// [`Wait::Spin`](crate::Wait::Spin), a retry makes one syscall to look for a fault if the
+    /// queue has finished nothing for a second.
     #[error("the queue is full")]
     Full,
 

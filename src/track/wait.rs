@@ -122,7 +122,8 @@ impl Track {
             return Ok(());
         }
         let wanted = || self.timeline.published().after(packets);
-        self.check()?;
+        // Trying again whenever the queue is full is a wait too, and must not outlive a fault.
+        self.patrol()?;
         let Some(started) = patience else {
             return Err(Error::Full);
         };
