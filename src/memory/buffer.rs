@@ -179,7 +179,8 @@ impl<T: Pod, M> Buffer<T, M> {
         Ok(elements)
     }
 
-    /// Whether any work that uses the buffer is unfinished.
+    /// Whether any work that uses the buffer is unfinished. Work that met a fault stays so until
+    /// its queue is dropped, so do not loop on this: poll a [`Completion`](crate::Completion).
     pub fn is_busy(&self) -> bool {
         !self.handle.is_free_for(Access::Write)
     }

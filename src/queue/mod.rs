@@ -25,7 +25,9 @@ use submit::{Core, Submitter};
 /// 64, it has no locked instruction either.
 ///
 /// Dropping a queue waits for its work, up to its [timeout](QueueBuilder::timeout). If the device
-/// cannot then be shown to have stopped, whatever the work could reach is leaked.
+/// cannot then be shown to have stopped, whatever the work could reach is leaked. Dropping reports
+/// nothing, and leaves the buffers of failed work readable as they are: to learn of a fault, wait
+/// for a [`Completion`] or call [`wait_idle`](Self::wait_idle).
 pub struct Queue {
     producer: Producer<'static>,
     core: Core,
@@ -138,6 +140,7 @@ macro_rules! queue {
             /// Checked launches need this only where they say
             /// [`Unprepared`](crate::LaunchProblem::Unprepared).
             pub fn prepare(&mut self, kernel: &Kernel) -> Result<()> {
+                self.core.track.alive()?;
                 if self.core.must_grow_for(kernel)? {
                     self.wait_idle()?;
                     self.core.grow_for(kernel)?;
