@@ -1,0 +1,109 @@
+//! Running out of things, and sharing the process with another runtime.
+
+use crate::rig::{Rig, assert_says, machine, open};
+use aql::{Agent, AgentKind, Error, LaunchProblem, MemoryKind};
+use kfd_sim::{Gpu, Inside};
+
+/// Makes queues until one is refused with `words`, and shows that dropping one is the cure.
+fn exhaust_queues(sim: Inside, rig: &Rig, most: usize, words: &[&str]) {
+    let mut queues: Vec<_> = (0..most).map(|_| rig.queue()).collect();
+    let before = sim.report().live();
+    assert_says(rig.agent.queue(), words);
+    assert_eq!(sim.report().live(), before);
+    queues.pop();
+    rig.queue().wait_idle().unwrap();
+}
+
+#[test]
+fn running_out_of_the_drivers_queues() {
+    let outcome = machine().queue_limit(3).test(|sim| {
+        exhaust_queues(sim, &Rig::new(), 3, &["CREATE_QUEUE", "queue", "drop one"]);
+    });
+    outcome.assert_clean();
+}
+
+#[test]
+fn running_out_of_the_librarys_queues() {
+    let outcome = machine().test(|sim| {
+        let cpu = Agent::open(AgentKind::Cpu).unwrap();
+        let small = cpu.queue_builder().capacity(64);
+        let _elsewhere: Vec<_> = (0..4).map(|_| small.build().unwrap()).collect();
+        exhaust_queues(sim, &Rig::new(), 124, &["128 queues", "drop one"]);
+    });
+    outcome.assert_clean();
+}
+
+#[test]
+fn running_out_of_doorbells_is_told_from_a_bad_size() {
+    let outcome = machine().test(|sim| {
+        let agent = open().unwrap();
+        sim.fail_named("CREATE_QUEUE", 1, libc::ENOMEM);
+        assert_says(agent.queue(), &["ENOMEM", "doorbell", "fewer processes"]);
+        sim.fail_named("CREATE_QUEUE", 1, libc::EINVAL);
+        assert_says(
+            agent.queue(),
+            &["EINVAL", "save area 0x3c91000", "stack 0x9000"],
+        );
+    });
+    outcome.assert_clean();
+}
+
+#[test]
+fn one_event_serves_any_number_of_queues_and_signals() {
+    let outcome = machine().event_limit(1).test(|_| {
+        let rig = Rig::new();
+        let _signals: Vec<_> = (0..5000).map(|_| rig.agent.signal(1).unwrap()).collect();
+        let _queues: Vec<_> = (0..8).map(|_| rig.queue()).collect();
+        rig.assert_works();
+    });
+    outcome.assert_clean();
+
+    let outcome = machine().event_limit(0).test(|_| {
+        assert_says(open(), &["CREATE_EVENT", "ENOSPC", "events are taken"]);
+    });
+    outcome.assert_clean();
+}
+
+#[test]
+fn running_out_of_device_memory_or_of_room_for_scratch() {
+    let outcome = machine().vram(16 << 20).test(|_| {
+        let rig = Rig::new();
+        let refused = rig.agent.buffer::<u8>(32 << 20);
+        assert!(matches!(
+            refused,
+            Err(Error::OutOfMemory {
+                kind: MemoryKind::Device,
+                requested: 0x200_0000,
+                available: 1..=0x100_0000,
+                ..
+            })
+        ));
+
+        let (mut queue, mut out) = (rig.queue(), rig.agent.buffer::<u32>(1).unwrap());
+        let grown = queue.prepare(&rig.kernel("scratch"));
+        assert!(matches!(grown, Err(Error::OutOfMemory { .. })), "{grown:?}");
+        assert!(matches!(
+            rig.launch(&mut queue, "scratch", (&mut out, 1u32)),
+            Err(Error::Launch {
+                problem: LaunchProblem::Unprepared,
+                ..
+            })
+        ));
+        queue.wait_idle().unwrap();
+        rig.assert_works();
+    });
+    outcome.assert_clean();
+}
+
+#[test]
+fn rocr_in_the_process_is_named() {
+    let outcome = machine().gpu(Gpu::Gfx1100).owned().test(|sim| {
+        assert_says(open(), &["EBUSY", "ROCr", "separate processes"]);
+        let before = sim.report().live();
+        let fallback = Agent::best().unwrap();
+        assert_ne!(fallback.kind(), AgentKind::Amd);
+        assert!(fallback.passed_over()[0].to_string().contains("ROCr"));
+        assert_eq!(sim.report().live(), before);
+    });
+    outcome.assert_clean();
+}
