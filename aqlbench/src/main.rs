@@ -6,6 +6,7 @@
 mod compare;
 mod devices;
 mod dispatch;
+mod doctor;
 mod inspect;
 mod launch;
 mod measure;
@@ -47,6 +48,8 @@ struct Cli {
 enum Command {
     /// List the agents and what they can do
     Devices(devices::Options),
+    /// Say why an AMD GPU is not usable, or test it and print a report for a bug
+    Doctor(doctor::Options),
     /// List the targets and kernels in a file of AMD GPU code
     Inspect(inspect::Options),
     /// Run a kernel once
@@ -77,6 +80,7 @@ fn execute(Cli { command, global }: &Cli, report: &mut Report) -> Result<()> {
     match command {
         None => overview::run(global, report),
         Some(Command::Devices(options)) => devices::run(options, global, report),
+        Some(Command::Doctor(options)) => doctor::run(options, global, report),
         Some(Command::Inspect(options)) => inspect::run(options, report),
         Some(Command::Run(options)) => run::run(options, global, report),
         Some(Command::Latency(options)) => latency::run(options, global, report),

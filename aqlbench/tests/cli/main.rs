@@ -2,6 +2,7 @@
 
 mod compare;
 mod devices;
+mod doctor;
 mod inspect;
 mod kernels;
 mod measuring;

@@ -1,0 +1,95 @@
+//! The process of one step, and what the steps share.
+
+use std::io::{self, Write};
+use std::process;
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, ensure};
+use aql::{Agent, Feature, Kernel, QueueBuilder, Selector, Support};
+use aql_kfd::{Gpu, Ioctl, Kfd};
+use serde_json::Value;
+
+use super::facts;
+use super::steps::STEPS;
+use super::supervise::{Message, Status};
+
+/// What a step that did not fail has to say.
+pub(super) type Verdict = Result<(Status, String)>;
+
+pub(super) fn passed(detail: impl Into<String>) -> Verdict {
+    Ok((Status::Passed, detail.into()))
+}
+
+/// The GPU under examination.
+pub(super) struct Patient {
+    pub(super) selector: Selector,
+    pub(super) timeout: Duration,
+}
+
+impl Patient {
+    /// Runs the step called `name`, telling the supervisor as it goes, and exits.
+    pub(super) fn perform(&self, name: &str) -> ! {
+        let observe = |ioctl| match ioctl {
+            Ioctl::Started(name) => send(Message::IoctlStarted(name.into())),
+            Ioctl::Ended(errno) => send(Message::IoctlEnded(errno.unwrap_or(0))),
+        };
+        let verdict = match STEPS.iter().find(|step| step.name == name) {
+            Some(step) => aql_kfd::observe(observe, || (step.run)(self)),
+            None => Err(anyhow!("there is no such step")),
+        };
+        let (status, detail) = verdict.unwrap_or_else(|error| {
+            facts::diagnose(&error);
+            (Status::Failed, format!("{error:#}"))
+        });
+        send(Message::Verdict(status, detail));
+        process::exit(0)
+    }
+
+    pub(super) fn open(&self) -> Result<Agent> {
+        Ok(Agent::open(self.selector)?)
+    }
+
+    pub(super) fn queue(&self, agent: &Agent) -> QueueBuilder {
+        agent.queue_builder().timeout(self.timeout)
+    }
+
+    /// Runs `step` if the GPU has `feature`.
+    pub(super) fn with(&self, feature: Feature, step: impl FnOnce(&Agent) -> Verdict) -> Verdict {
+        let agent = self.open()?;
+        match agent.support(feature) {
+            Support::Yes => step(&agent),
+            Support::No(reason) => Ok((Status::Skipped, reason.to_string())),
+        }
+    }
+}
+
+pub(super) fn kernel(agent: &Agent, name: &str) -> Result<Kernel> {
+    Ok(agent.load(&aql_kernels::program())?.kernel(name)?)
+}
+
+/// The same GPU, as the driver's crate has it.
+pub(super) fn gpu(agent: &Agent) -> Result<&'static Gpu> {
+    let (kfd, ordinal) = (Kfd::open()?, agent.selector().ordinal().unwrap_or(0));
+    Ok(kfd.gpu(&kfd.topology().gpus()[ordinal as usize])?)
+}
+
+/// Fails at the first element that is not what `expected` says.
+pub(super) fn verify(found: &[u32], expected: impl Fn(u32) -> u32) -> Result<()> {
+    (0..).zip(found).try_for_each(|(index, &found)| {
+        let expected = expected(index);
+        ensure!(
+            found == expected,
+            "element {index} is {found:#x}, not {expected:#x}"
+        );
+        Ok(())
+    })
+}
+
+pub(super) fn tell(key: &str, value: Value) {
+    send(Message::Fact(key.into(), value));
+}
+
+fn send(message: Message) {
+    // With the supervisor gone there is nobody to tell.
+    let _ = writeln!(io::stdout(), "{}", serde_json::json!(message));
+}
