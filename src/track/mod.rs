@@ -203,7 +203,7 @@ impl Track {
     /// Looks for a fault in memory: the device's, or that of a queue which this one waits for.
     pub(crate) fn check(&self) -> Result<()> {
         self.alive()?;
-        self.report(self.engine.fault().or_else(|| self.inherited_fault()))
+        self.report(self.fault_in_memory())
     }
 
     /// Asks the driver for a fault too.
@@ -213,17 +213,26 @@ impl Track {
     }
 
     fn report(&self, fault: Option<Fault>) -> Result<()> {
-        let Some(fault) = fault else { return Ok(()) };
-        let fault = self.fail(fault);
-        // A fault may have taken the whole device, and launches elsewhere should learn of it.
-        lanes::for_each_track(|other| {
-            other.engine.fault().map(|fault| other.fail(fault));
-        });
-        Err(fault.into())
+        fault.map_or(Ok(()), |fault| Err(self.fail(fault).into()))
+    }
+
+    fn fault_in_memory(&self) -> Option<Fault> {
+        self.engine.fault().or_else(|| self.inherited_fault())
     }
 
     /// Marks the queue dead, and returns the first cause given.
+    ///
+    /// The fault may have taken the whole device, or work that other queues wait for. They learn of
+    /// it now, since what they wait for on this lane may later be another queue's.
     fn fail(&self, fault: Fault) -> Fault {
+        let fault = self.mark_dead(fault);
+        lanes::for_each_track(|other| {
+            other.fault_in_memory().map(|fault| other.mark_dead(fault));
+        });
+        fault
+    }
+
+    fn mark_dead(&self, fault: Fault) -> Fault {
         let fault = self.fault.get_or_init(|| fault).clone();
         self.state.mark_dead();
         fault
