@@ -12,7 +12,7 @@
 //! let mut sum = agent.buffer::<f32>(2)?;
 //! let mut queue = agent.queue()?;
 //!
-//! // SAFETY: the kernel stays within the first two elements and writes only `sum`.
+//! // The kernel is trusted: it stays within the first two elements and writes only `sum`.
 //! let done = unsafe { queue.launch(&add, Grid::linear(2, 64), (&a, &b, &mut sum, 2u32)) }?;
 //! done.wait()?;
 //! assert_eq!(sum.to_vec()?, [11.0, 22.0]);
