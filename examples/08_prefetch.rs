@@ -22,7 +22,8 @@ pub(crate) fn main() -> Result<(), Box<dyn std::error::Error>> {
     let (one, two) = (sum_tiles(&agent, 1)?, sum_tiles(&agent, 2)?);
     draw("One landing place", &one);
     draw("Two landing places", &two);
-    println!("\nBoth ways, every sum agrees with the host's.");
+    println!("\nWith one place the rows must take turns. With two they are free to overlap, which");
+    println!("on the CPU agent takes a spare core for each. Every sum agrees with the host's.");
     println!("`Trace::write_chrome_json` saves such a picture for Perfetto.");
     Ok(())
 }
