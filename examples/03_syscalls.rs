@@ -72,13 +72,14 @@ fn with_a_user_mode_queue(probe: &Probe) -> aql::Result<String> {
     queue.barrier()?.wait_with(Wait::Spin)?;
     assert_eq!(*counter.view()?, [JOBS as u32]);
 
-    // A wait spins for 200 µs before it sleeps, so we need a job that takes longer than that.
-    probe.phase("wait 1 ms, sleeping");
+    // A wait spins for 200 µs before it sleeps, so we need a job that takes longer than that. It
+    // sleeps in slices, a call each, so that a lost interrupt could only ever delay it.
+    probe.phase("wait 20 ms, sleeping");
     let mut slow = Barrier::DRAIN;
     slow.dependencies[0] = gate.address();
     // SAFETY: the packet only reads the signal, which outlives the queue.
     unsafe { queue.submit_packet(slow) }?;
-    let waited = queue.barrier()?.wait_timeout(Duration::from_millis(1));
+    let waited = queue.barrier()?.wait_timeout(Duration::from_millis(20));
     assert!(matches!(waited, Err(Error::Timeout(_))));
 
     probe.phase("close");
