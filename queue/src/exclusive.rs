@@ -74,5 +74,6 @@ impl Protocol for &mut Producer<'_> {
     unsafe fn finish(&mut self, _first: PacketIndex, end: PacketIndex) {
         self.next = end;
         self.ring.publish(end);
+        self.ring.prefetch(end, self.limit);
     }
 }

@@ -94,9 +94,7 @@ pub(crate) fn submit_batch(
     packets: &[Packet],
 ) -> Result<PacketIndex, SubmitError> {
     let mut slots = producer.reserve(packets.len())?;
-    for &packet in packets {
-        slots.push(packet);
-    }
+    slots.push_all(packets.iter().copied());
     Ok(slots.publish())
 }
 
@@ -140,6 +138,23 @@ impl<P: Produce> Reservation<'_, P> {
         true
     }
 
+    /// Fills the next slots with as many of `packets` as fit.
+    #[inline(always)]
+    pub fn push_all(&mut self, packets: impl IntoIterator<Item = Packet>) {
+        let mut packets = packets.into_iter();
+        if self.next == self.first {
+            let Some(first) = packets.next() else { return };
+            self.push(first);
+        }
+        // A copy stays in registers, where stores to the slots cannot be thought to change it.
+        let ring = *self.producer.memory();
+        for packet in packets.take((self.end.0 - self.next.0) as usize) {
+            // SAFETY: `next` lies in `first..end`, which we have claimed and not yet finished.
+            unsafe { ring.write(self.next, &packet) };
+            self.next = self.next.after(1);
+        }
+    }
+
     /// Publishes the packets with one doorbell, and returns the first one's index. Slots that were
     /// not filled get packets that do nothing.
     #[inline(always)]
@@ -165,7 +180,7 @@ impl<P: Produce> Reservation<'_, P> {
 }
 
 impl<P: Produce> Drop for Reservation<'_, P> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         self.next = self.first;
         // SAFETY: nothing follows a drop, and `publish` does not run it.

@@ -7,6 +7,9 @@ use aql_packets::{Header, Packet};
 use core::marker::PhantomData;
 use core::ptr::NonNull;
 
+/// Slots enough to hide a miss to memory behind the submits in between.
+const PREFETCH_DISTANCE: usize = 16;
+
 /// Where a queue's slots, indices and doorbell are. It owns none of them.
 ///
 /// | Word | Written by | Meaning |
@@ -116,6 +119,16 @@ impl RingMemory<'_> {
         // SAFETY: a reserved slot belongs to one producer, and the processor is done with it.
         unsafe { slot.write_body(packet) };
         slot.head.store(packet.words()[0] as u32, Ordering::Release);
+    }
+
+    /// Gets a slot soon after `next` ready for writing, if it is before `limit` and so is free. The
+    /// fence before each doorbell would otherwise wait for one cache miss after another.
+    #[inline(always)]
+    pub(crate) fn prefetch(&self, next: PacketIndex, limit: PacketIndex) {
+        let ahead = next.after(PREFETCH_DISTANCE);
+        if ahead < limit {
+            self.slot(ahead).prefetch();
+        }
     }
 
     /// Hands every packet before `end` to the processor. One thread at a time may call this.

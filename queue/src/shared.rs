@@ -90,7 +90,9 @@ impl<'m> SharedProducer<'m> {
 
     #[inline(always)]
     fn has_room(&self, end: PacketIndex) -> bool {
-        if end.0 <= self.claims.limit.load(Ordering::Acquire) {
+        let limit = PacketIndex(self.claims.limit.load(Ordering::Acquire));
+        if end <= limit {
+            self.ring.prefetch(end, limit);
             return true;
         }
         let limit = self.ring.limit();

@@ -53,6 +53,16 @@ mod real {
             }
         }
 
+        /// Starts taking the slot's cache line from the processor, which was the last to write it.
+        #[inline(always)]
+        pub(crate) fn prefetch(&self) {
+            #[cfg(target_arch = "x86_64")]
+            // SAFETY: a prefetch is only a hint, and changes nothing that a program can see.
+            unsafe {
+                core::arch::asm!("prefetchw [{}]", in(reg) self, options(nostack, preserves_flags, readonly));
+            }
+        }
+
         /// Writes all but the head.
         ///
         /// # Safety
@@ -125,6 +135,8 @@ mod model {
                 body: UnsafeCell::new([0; 8]),
             }
         }
+
+        pub(crate) fn prefetch(&self) {}
 
         pub unsafe fn write_body(&self, packet: &Packet) {
             let mut words = *packet.words();

@@ -2,11 +2,14 @@
 
 use super::{Arguments, Kernel, Launch, Needs, for_each};
 use crate::memory::Handle;
-use crate::{Agent, Error, Result};
+use crate::{Agent, DeviceAddress, Error, Result};
 use aql_packets::KernelDispatch;
 use aql_queue::Access;
 use std::fmt;
 use std::ops::Range;
+
+/// HSA's least alignment of a kernel's arguments.
+const ARGUMENT_ALIGN: usize = 16;
 
 /// A sequence of checked launches, which [`Queue::submit`](crate::Queue::submit) publishes with one
 /// doorbell and one completion, as often as you like.
@@ -19,8 +22,13 @@ use std::ops::Range;
 /// stops doing so.
 pub struct Batch {
     pub(crate) agent: Agent,
-    pub(crate) steps: Vec<Recorded>,
-    pub(crate) arguments: Vec<u8>,
+    /// Each step's packet, whose `kernarg` is an offset into `arguments`.
+    pub(crate) packets: Vec<KernelDispatch>,
+    pub(crate) kernels: Vec<Kernel>,
+    /// Every step's arguments, back to back.
+    arguments: Vec<u8>,
+    /// Whether the device can be given `arguments` as they lie, without a block for each step.
+    pub(crate) is_packed: bool,
     pub(crate) needs: Needs,
     /// Every buffer and module, once.
     held: Vec<Held>,
@@ -31,12 +39,6 @@ pub struct Batch {
 /// A launch's place in its [`Batch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Step(usize);
-
-pub(crate) struct Recorded {
-    pub(crate) packet: KernelDispatch,
-    pub(crate) arguments: Range<usize>,
-    pub(crate) kernel: Kernel,
-}
 
 struct Held {
     /// `None` once no step uses it; the place is then used again.
@@ -56,8 +58,10 @@ impl Agent {
     pub fn batch(&self) -> Batch {
         Batch {
             agent: self.clone(),
-            steps: Vec::new(),
+            packets: Vec::new(),
+            kernels: Vec::new(),
             arguments: Vec::new(),
+            is_packed: true,
             needs: Needs::default(),
             held: Vec::new(),
             touches: Vec::new(),
@@ -77,13 +81,13 @@ impl Batch {
         arguments: impl Arguments,
     ) -> Result<Step> {
         let packet = kernel.check(self.agent.id(), launch.into(), &arguments)?;
-        let (step, start) = (Step(self.steps.len()), self.arguments.len());
-        self.arguments.resize(start + kernel.argument_size(), 0);
-        self.steps.push(Recorded {
-            packet,
-            arguments: start..self.arguments.len(),
-            kernel: kernel.clone(),
-        });
+        let (step, start) = (Step(self.len()), self.arguments.len());
+        let size = kernel.argument_size().next_multiple_of(ARGUMENT_ALIGN);
+        self.arguments.resize(start + size, 0);
+        let kernarg = DeviceAddress::new(start as u64);
+        self.packets.push(KernelDispatch { kernarg, ..packet });
+        self.kernels.push(kernel.clone());
+        self.is_packed &= kernel.packs_at(ARGUMENT_ALIGN);
         self.needs = self.needs.max(kernel.needs());
         self.fill(step, kernel, &arguments);
         Ok(step)
@@ -91,11 +95,8 @@ impl Batch {
 
     /// Replaces the arguments of `step`, for submissions from now on.
     pub fn set_arguments(&mut self, step: Step, arguments: impl Arguments) -> Result<()> {
-        let recorded = self.steps.get(step.0);
-        let kernel = recorded
-            .ok_or(Error::Invalid("the batch has no such step"))?
-            .kernel
-            .clone();
+        let kernel = self.kernels.get(step.0).cloned();
+        let kernel = kernel.ok_or(Error::Invalid("the batch has no such step"))?;
         kernel.check_arguments(&arguments)?;
         for old in self.touches.extract_if(.., |touch| touch.step == step) {
             self.held[old.held].touches[old.access as usize] -= 1;
@@ -109,21 +110,36 @@ impl Batch {
 
     /// The number of launches.
     pub fn len(&self) -> usize {
-        self.steps.len()
+        self.packets.len()
     }
 
     /// Whether there are no launches.
     pub fn is_empty(&self) -> bool {
-        self.steps.is_empty()
+        self.packets.is_empty()
     }
 
     /// Forgets every launch, lets go of its kernels and buffers, and keeps the storage.
     pub fn clear(&mut self) {
-        self.steps.clear();
+        self.packets.clear();
+        self.kernels.clear();
+        self.is_packed = true;
         self.arguments.clear();
         self.needs = Needs::default();
         self.held.clear();
         self.touches.clear();
+    }
+
+    /// The arguments of `steps`, at least one, and the offset at which they start.
+    pub(crate) fn arguments(&self, steps: Range<usize>) -> (&[u8], u64) {
+        let start = self.packets[steps.start].kernarg.get();
+        let end = self
+            .packets
+            .get(steps.end)
+            .map(|next| next.kernarg.get() as usize);
+        (
+            &self.arguments[start as usize..end.unwrap_or(self.arguments.len())],
+            start,
+        )
     }
 
     /// Every buffer and module, with the most that any step does to it.
@@ -136,9 +152,9 @@ impl Batch {
     }
 
     fn fill(&mut self, step: Step, kernel: &Kernel, arguments: &impl Arguments) {
-        let recorded = &self.steps[step.0];
-        let block = &mut self.arguments[recorded.arguments.clone()];
-        kernel.write_arguments(block, &recorded.packet, arguments);
+        let packet = &self.packets[step.0];
+        let block = &mut self.arguments[packet.kernarg.get() as usize..][..kernel.argument_size()];
+        kernel.write_arguments(block, packet, arguments);
         self.touch(step, kernel.code(), Access::Read);
         for_each(arguments, |part| {
             if let Some((handle, access)) = part.touches {
@@ -176,7 +192,7 @@ impl fmt::Debug for Batch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Batch ")?;
         f.debug_list()
-            .entries(self.steps.iter().map(|step| step.kernel.name()))
+            .entries(self.kernels.iter().map(Kernel::name))
             .finish()
     }
 }

@@ -29,9 +29,10 @@ pub(crate) struct KernelSpec {
     /// The packet's `kernel_object`.
     pub(crate) object: DeviceAddress,
     pub(crate) parameters: Vec<Parameter>,
-    /// The whole argument block; whatever follows the parameters is zeroed. Blocks are aligned to
-    /// at least 256 bytes.
+    /// The whole argument block; whatever follows the parameters is zeroed.
     pub(crate) argument_size: u32,
+    /// At most 256. Blocks get 16 unasked.
+    pub(crate) argument_align: u32,
     pub(crate) hidden: Option<Hidden>,
     pub(crate) group_size: u32,
     /// For each work-item, with any stack.
@@ -232,7 +233,7 @@ impl Kernel {
 
     #[inline(always)]
     pub(crate) fn check_arguments(&self, arguments: &impl Arguments) -> Result<()> {
-        let parameters = self.parameters();
+        let (parameters, agent) = (self.parameters(), self.0.agent);
         let (mut position, mut given) = (0, 0);
         let checked = arguments.visit(
             #[inline(always)]
@@ -241,7 +242,7 @@ impl Kernel {
                 position += 1;
                 if part
                     .touches
-                    .is_some_and(|(buffer, _)| !buffer.reachable_from(self.0.agent))
+                    .is_some_and(|(buffer, _)| !buffer.reachable_from(agent))
                 {
                     return Err(LaunchProblem::ForeignBuffer { index });
                 }
@@ -328,6 +329,16 @@ impl Kernel {
         if let Some(hidden) = &self.0.spec.hidden {
             hidden.write(block, &packet, packet.group_size - self.0.spec.group_size);
         }
+    }
+
+    /// Whether its arguments can be copied as they are, to any multiple of `align`.
+    pub(super) fn packs_at(&self, align: usize) -> bool {
+        let KernelSpec {
+            argument_align,
+            hidden,
+            ..
+        } = &self.0.spec;
+        *argument_align as usize <= align && hidden.as_ref().is_none_or(|h| h.queue.is_none())
     }
 
     /// Tells a kernel that asks for it which queue it runs on.

@@ -8,7 +8,7 @@ mod kernel;
 
 pub(crate) use arguments::for_each;
 pub use arguments::{Argument, ArgumentList, Arguments, Indirect, Null, Packed};
-pub(crate) use batch::Recorded;
+
 pub use batch::{Batch, Step};
 pub use grid::{Grid, Launch};
 pub(crate) use hidden::Hidden;

@@ -10,7 +10,10 @@ use crate::{
     Arguments, Completion, DeviceAddress, Error, Kernel, Launch, LaunchProblem, MemoryKind, Result,
 };
 use aql_packets::{Barrier, Packet};
-use aql_queue::{Access, ArgumentPool, PacketIndex, Producer, Reservation, Stamp, SubmitError};
+use aql_queue::{
+    Access, ArgumentPool, Lane, PacketIndex, Producer, Reservation, Stamp, SubmitError,
+};
+use std::mem::ManuallyDrop;
 use std::slice;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -92,12 +95,12 @@ impl Core {
         Ok(())
     }
 
-    /// The first `size` bytes of the argument block of `index`, and where the device sees them.
+    /// `size` bytes from the start of the argument block of `index`, and where the device sees them.
     ///
     /// # Safety
     ///
-    /// The caller must have reserved `index` before the timeline's bound and not yet published it,
-    /// and the queue must have space for `size`.
+    /// They must lie in the blocks of slots that the caller has reserved before the timeline's bound
+    /// and not yet published, without passing the ring's end.
     #[inline(always)]
     pub(super) unsafe fn block<'b>(
         &self,
@@ -105,7 +108,7 @@ impl Core {
         size: usize,
     ) -> (&'b mut [u8], DeviceAddress) {
         let (host, device) = self.arguments.block(index);
-        // SAFETY: the block is initialised and large enough; its last user has finished, and the
+        // SAFETY: the blocks are initialised, their last users have finished, and the
         // reservation keeps out other threads.
         (unsafe { slice::from_raw_parts_mut(host, size) }, device)
     }
@@ -117,12 +120,11 @@ fn argument_pool(track: &mut Owner, block_size: usize) -> Result<ArgumentPool> {
     let memory = track
         .agent()
         .allocate(block_size * capacity.get(), MemoryKind::Host)?;
-    let pool = ArgumentPool::new(
-        host_start(&*memory)?,
-        memory.address(),
-        block_size,
-        capacity,
-    );
+    let start = host_start(&*memory)?;
+    // A page's first touch is a fault, which enters the kernel as surely as a syscall does.
+    // SAFETY: the memory is new and this large.
+    unsafe { start.write_bytes(0, block_size * capacity.get()) };
+    let pool = ArgumentPool::new(start, memory.address(), block_size, capacity);
     track.retained = Some(Box::new(memory));
     Ok(pool)
 }
@@ -156,6 +158,7 @@ impl<'q, P: Mode> Submitter<'q, P> {
         arguments: &impl Arguments,
     ) -> Result<Completion> {
         let (core, track) = (self.core, &*self.core.track);
+        let lane = track.lane;
         let mut packet = kernel.check(core.agent, launch, arguments)?;
         track.alive()?;
         if !core.is_ready_for(kernel.needs()) {
@@ -164,8 +167,10 @@ impl<'q, P: Mode> Submitter<'q, P> {
         arguments.visit(
             #[inline(always)]
             |part| match part.touches {
-                Some((buffer, access)) => self.order_after_conflicts(buffer, access),
-                None => Ok(()),
+                Some((buffer, access)) if buffer.uses.used_beyond(lane) => {
+                    track.order_after_conflicts(self, buffer, access)
+                }
+                _ => Ok(()),
             },
         )?;
         let index = self.publish_tracked(
@@ -180,13 +185,13 @@ impl<'q, P: Mode> Submitter<'q, P> {
                 packet.kernarg = address;
                 packet.completion = track.arm(index, packet.header.barrier(), kernel.label());
                 let stamp = track.stamp(index);
-                Self::record(core, kernel.code(), stamp, Access::Read);
+                Self::record(lane, kernel.code(), stamp, Access::Read);
                 for_each(
                     arguments,
                     #[inline(always)]
                     |part| {
                         if let Some((buffer, access)) = part.touches {
-                            Self::record(core, buffer, stamp, access);
+                            Self::record(lane, buffer, stamp, access);
                         }
                     },
                 );
@@ -206,11 +211,7 @@ impl<'q, P: Mode> Submitter<'q, P> {
             packets.len(),
             || PacketIndex::MAX,
             #[inline(always)]
-            |slots| {
-                for &packet in packets {
-                    slots.push(packet);
-                }
-            },
+            |slots| slots.push_all(packets.iter().copied()),
         )
     }
 
@@ -241,26 +242,11 @@ impl<'q, P: Mode> Submitter<'q, P> {
     }
 
     #[inline(always)]
-    pub(super) fn order_after_conflicts(
-        &mut self,
-        resource: &Resource,
-        access: Access,
-    ) -> Result<()> {
-        let track = &*self.core.track;
-        if resource.uses.used_beyond(track.lane) {
-            track.order_after_conflicts(self, resource, access)?;
-        }
-        Ok(())
-    }
-
-    #[inline(always)]
-    pub(super) fn record(core: &Core, resource: &Resource, stamp: Stamp, access: Access) {
+    pub(super) fn record(lane: Lane, resource: &Resource, stamp: Stamp, access: Access) {
         if P::EXCLUSIVE {
-            resource
-                .uses
-                .record_exclusive(core.track.lane, stamp, access);
+            resource.uses.record_exclusive(lane, stamp, access);
         } else {
-            resource.uses.record_shared(core.track.lane, stamp, access);
+            resource.uses.record_shared(lane, stamp, access);
         }
     }
 
@@ -287,9 +273,11 @@ impl<'q, P: Mode> Submitter<'q, P> {
         loop {
             let bound = bound();
             let refusal = match self.producer.reserve_before(packets, bound) {
-                Ok(mut slots) => {
+                Ok(slots) => {
+                    // No `fill` runs the user's code or unwinds. Saying so keeps `slots` in registers.
+                    let mut slots = ManuallyDrop::new(slots);
                     fill(&mut slots);
-                    return Ok(slots.publish());
+                    return Ok(ManuallyDrop::into_inner(slots).publish());
                 }
                 Err(refusal) => refusal,
             };

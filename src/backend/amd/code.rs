@@ -121,6 +121,7 @@ fn spec(
     Ok(KernelSpec {
         object: base.offset(kernel.descriptor_offset()),
         parameters: parameters.collect(),
+        argument_align: kernel.kernarg_align(),
         argument_size: kernel.kernarg_size(),
         hidden: (!kernel.hidden_arguments().is_empty()).then(|| hidden(gpu, kernel)),
         group_size: kernel.group_size(),
