@@ -6,6 +6,9 @@ struct Readme;
 #[doc = include_str!("../docs/kernels.md")]
 struct Kernels;
 
+#[doc = include_str!("../docs/data-path.md")]
+struct DataPath;
+
 /// Pins that `$wrong` does not compile where `$right` does, so that it fails for its own reason.
 macro_rules! rejects {
     ($($name:ident: $right:literal, but $wrong:literal;)*) => {$(

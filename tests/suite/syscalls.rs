@@ -205,3 +205,29 @@ fn a_sleeping_wait_is_seen_to_enter_the_kernel() -> Result<()> {
     assert_ne!(report.syscalls().total(), 0);
     Ok(())
 }
+
+/// A page fault enters the kernel too, and no syscall count shows it.
+#[test]
+fn the_first_lap_of_a_ring_takes_no_page_fault() {
+    fn page_faults() -> i64 {
+        // SAFETY: the structure is integers, and the call only fills it in.
+        unsafe {
+            let mut usage = std::mem::zeroed();
+            assert_eq!(libc::getrusage(libc::RUSAGE_THREAD, &mut usage), 0);
+            usage.ru_minflt
+        }
+    }
+
+    let rig = Rig::new();
+    let (kernel, mut counter) = (rig.kernel("count"), rig.agent.buffer::<u32>(1).unwrap());
+    let mut queue = rig.options().capacity(1024).build().unwrap();
+    // SAFETY: the kernel adds to its one word.
+    let mut launch = || unsafe { queue.launch(&kernel, Grid::SINGLE, (&mut counter,)) }.unwrap();
+    launch();
+    let before = page_faults();
+    (0..1000).for_each(|_| _ = launch());
+    // The arguments span 125 pages. Another test's `fork` can cost a few faults on stack and heap.
+    let faults = page_faults() - before;
+    assert!(faults < 60, "{faults} page faults");
+    assert_eq!(counter.to_vec().unwrap(), [1001]);
+}
