@@ -1,7 +1,7 @@
 //! The self-test, from opening the driver to provoking faults. Each step adds one thing.
 
-use anyhow::{bail, ensure};
-use aql::{Agent, Buffer, Error, FaultKind, Feature, Grid, Launch, Trace, Wait};
+use anyhow::{Context, bail, ensure};
+use aql::{Agent, Buffer, Completion, Error, FaultKind, Feature, Grid, Launch, Trace, Wait};
 
 use super::patient::{self, Patient, Verdict, kernel, passed, verify};
 use super::supervise::Status;
@@ -164,7 +164,7 @@ fn scratch(patient: &Patient) -> Verdict {
                 2 * i + (i % 64).pow(2) + ((7 * i + 3) % 64).pow(2)
             })
         };
-        run().map_err(|error| error.context(format!("with scratch {how}")))?;
+        run().with_context(|| format!("with scratch {how}"))?;
     }
     passed(format!(
         "{size} bytes a work-item, given at creation and added later"
@@ -177,13 +177,27 @@ fn copy_engine(patient: &Patient) -> Verdict {
         let (mut queue, mut copies) = (builder.build()?, builder.build_copy()?);
         let (mut x, mut y) = (agent.buffer(ELEMENTS)?, agent.buffer(ELEMENTS)?);
         let mut host = agent.host_buffer_from(&ramp())?;
-        for _ in 0..8 {
-            copies.copy(&mut x, &host)?;
-            // SAFETY: the kernel keeps to the first `ELEMENTS` of each buffer, and writes only `y`.
-            unsafe { queue.launch(&scale, GRID, (&x, &mut y, 1u32, 1u32, ELEMENTS as u32)) }?;
-            copies.copy(&mut host, &y)?;
+        // Whether the host waits after the upload and after the kernel, or leaves it to the device.
+        let stages = [
+            ([true, true], "with the host waiting between"),
+            ([false, true], "with a kernel waiting for a copy"),
+            ([false, false], "with a copy waiting for a kernel"),
+        ];
+        for (round, (host_waits, stage)) in (1..).zip(stages) {
+            let settle = |work: Completion, step: usize| match host_waits[step] {
+                true => work.wait(),
+                false => Ok(()),
+            };
+            let mut run = || {
+                settle(copies.copy(&mut x, &host)?, 0)?;
+                let arguments = (&x, &mut y, 1u32, 1u32, ELEMENTS as u32);
+                // SAFETY: the kernel keeps to the first `ELEMENTS` of each, and writes only `y`.
+                settle(unsafe { queue.launch(&scale, GRID, arguments) }?, 1)?;
+                copies.copy(&mut host, &y)?;
+                verify(&host.to_vec()?, |i| i + round)
+            };
+            run().context(stage)?;
         }
-        verify(&host.to_vec()?, |i| i + 8)?;
         passed("copies and kernels waited for each other on the device")
     })
 }

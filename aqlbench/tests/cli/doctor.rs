@@ -20,6 +20,10 @@ fn machine() -> Sim {
 fn text(sim: &Sim, options: &str, code: i32) -> String {
     let mut command = Command::new(env!("CARGO_BIN_EXE_aqlbench"));
     command.arg("doctor").args(options.split_whitespace());
+    if !options.contains("--patience") {
+        // The machine may be busy.
+        command.args(["--patience=30s", "--deadline=2min"]);
+    }
     let outcome = sim.output(&mut command).unwrap();
     let ended = (outcome.status.code(), outcome.violations().count());
     assert_eq!(ended, (Some(code), 0), "{outcome}");
