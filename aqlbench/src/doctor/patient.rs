@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use aql::{Agent, Feature, Kernel, QueueBuilder, Selector, Support};
 use aql_kfd::{Gpu, Ioctl, Kfd};
 use serde_json::Value;
@@ -83,6 +83,12 @@ pub(super) fn verify(found: &[u32], expected: impl Fn(u32) -> u32) -> Result<()>
         );
         Ok(())
     })
+}
+
+/// Runs a part of a step, whose name is then reported whether it fails, hangs or crashes.
+pub(super) fn stage(name: &str, part: impl FnOnce() -> Result<()>) -> Result<()> {
+    send(Message::Verdict(Status::Failed, format!("began {name}")));
+    part().with_context(|| name.to_owned())
 }
 
 pub(super) fn tell(key: &str, value: Value) {

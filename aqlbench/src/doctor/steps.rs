@@ -1,6 +1,6 @@
 //! The self-test, from opening the driver to provoking faults. Each step adds one thing.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 use aql::{Agent, Buffer, Completion, Error, FaultKind, Feature, Grid, Launch, Trace, Wait};
 
 use super::patient::{self, Patient, Verdict, kernel, passed, verify};
@@ -156,7 +156,7 @@ fn scratch(patient: &Patient) -> Verdict {
     for (first_size, how) in [(size, "given at creation"), (0, "added later")] {
         let mut queue = builder.clone().private_memory(first_size).build()?;
         let mut out = agent.host_buffer(ELEMENTS)?;
-        let mut run = || {
+        let run = || {
             queue.prepare(&scratch)?;
             // SAFETY: the kernel writes the first `ELEMENTS`.
             unsafe { queue.launch(&scratch, GRID, (&mut out, ELEMENTS as u32)) }?;
@@ -164,7 +164,7 @@ fn scratch(patient: &Patient) -> Verdict {
                 2 * i + (i % 64).pow(2) + ((7 * i + 3) % 64).pow(2)
             })
         };
-        run().with_context(|| format!("with scratch {how}"))?;
+        patient::stage(&format!("with scratch {how}"), run)?;
     }
     passed(format!(
         "{size} bytes a work-item, given at creation and added later"
@@ -188,7 +188,7 @@ fn copy_engine(patient: &Patient) -> Verdict {
                 true => work.wait(),
                 false => Ok(()),
             };
-            let mut run = || {
+            let run = || {
                 settle(copies.copy(&mut x, &host)?, 0)?;
                 let arguments = (&x, &mut y, 1u32, 1u32, ELEMENTS as u32);
                 // SAFETY: the kernel keeps to the first `ELEMENTS` of each, and writes only `y`.
@@ -196,7 +196,7 @@ fn copy_engine(patient: &Patient) -> Verdict {
                 copies.copy(&mut host, &y)?;
                 verify(&host.to_vec()?, |i| i + round)
             };
-            run().context(stage)?;
+            patient::stage(stage, run)?;
         }
         passed("copies and kernels waited for each other on the device")
     })
