@@ -76,6 +76,67 @@ __attribute__((always_inline, convergent)) static inline void aql_barrier(void) 
 #define aql_load_acquire(pointer) __atomic_load_n(pointer, __ATOMIC_ACQUIRE)
 #define aql_trap() __builtin_trap()
 
+#elif defined(__NVPTX__) || defined(__CUDACC__)
+
+// For clang as C or CUDA, and for nvcc. The result is ordinary PTX that CUDA can launch too, except
+// that only aql's processor gives meaning to the %envreg registers behind aql_grid_size and aql_hidden.
+#if defined(__CUDACC__) || defined(__CUDA__)
+#define AQL_KERNEL(name, ...) extern "C" __attribute__((global)) void name(__VA_ARGS__)
+#define AQL_GLOBAL __attribute__((device))
+#define AQL_GROUP(type, name, count) __attribute__((shared)) type name[count]
+#define AQL_DYNAMIC_GROUP(type, name) extern __attribute__((shared)) type name[]
+#define AQL_INLINE __attribute__((device, always_inline)) static inline
+#else
+#define AQL_KERNEL(name, ...) __attribute__((nvptx_kernel)) void name(__VA_ARGS__)
+#define AQL_GLOBAL
+#define AQL_GROUP(type, name, count) \
+    static __attribute__((address_space(3), loader_uninitialized)) type name[count]
+#define AQL_DYNAMIC_GROUP(type, name) extern __attribute__((address_space(3))) type name[]
+#define AQL_INLINE __attribute__((always_inline, convergent)) static inline
+#endif
+
+#define AQL_REGISTERS(function, x, y, z)                                \
+    AQL_INLINE u32 function(u32 d) {                                    \
+        u32 value;                                                      \
+        if (d == 0) __asm__("mov.u32 %0, %%" x ";" : "=r"(value));      \
+        else if (d == 1) __asm__("mov.u32 %0, %%" y ";" : "=r"(value)); \
+        else __asm__("mov.u32 %0, %%" z ";" : "=r"(value));             \
+        return value;                                                   \
+    }
+AQL_REGISTERS(aql_local_id, "tid.x", "tid.y", "tid.z")
+AQL_REGISTERS(aql_group_id, "ctaid.x", "ctaid.y", "ctaid.z")
+AQL_REGISTERS(aql_group_size, "ntid.x", "ntid.y", "ntid.z")
+AQL_REGISTERS(aql_grid_size, "envreg28", "envreg29", "envreg30")
+
+AQL_INLINE struct aql_hidden aql_hidden(void) {
+    struct aql_hidden hidden;
+#pragma unroll
+    for (u32 d = 0; d < 3; d++) {
+        hidden.whole_groups[d] = aql_grid_size(d) / aql_group_size(d);
+        hidden.group_size[d] = aql_group_size(d);
+        hidden.remainder[d] = aql_grid_size(d) % aql_group_size(d);
+    }
+    u32 dimensions;
+    __asm__("mov.u32 %0, %%envreg31;" : "=r"(dimensions));
+    hidden.dimensions = dimensions;
+    return hidden;
+}
+
+#define aql_barrier() __syncthreads()
+#if defined(__clang__)
+#define aql_atomic_add(pointer, value) \
+    __scoped_atomic_fetch_add(pointer, value, __ATOMIC_RELAXED, __MEMORY_SCOPE_DEVICE)
+#else
+#define aql_atomic_add(pointer, value) atomicAdd(pointer, value)
+#endif
+
+AQL_INLINE u32 aql_load_acquire(const u32 *pointer) {
+    u32 value;
+    __asm__ volatile("ld.acquire.sys.u32 %0, [%1];" : "=r"(value) : "l"(pointer) : "memory");
+    return value;
+}
+#define aql_trap() __asm__ volatile("trap;")
+
 #else
 #error "aql.h does not know this target"
 #endif

@@ -30,3 +30,7 @@ for target in $amd_targets; do
 done
 clang-offload-bundler-22 --type=o --compress --compression-level=19 --bundle-align=8 \
     --targets="$ids" $inputs --output="$out/amdgpu.bundle"
+
+# One file serves every NVIDIA GPU from Volta on: the driver compiles it when it is loaded.
+clang-22 $flags --target=nvptx64-nvidia-cuda -march=sm_70 -Xclang -target-feature -Xclang +ptx70 \
+    --cuda-path=/nonexistent -fno-verbose-asm -S kernels.c -o "$out/kernels.ptx"

@@ -35,11 +35,14 @@ mod cpu;
 
 /// The kernels in every form, for any agent to [load](aql::Agent::load).
 pub fn program() -> aql::Program<'static> {
-    cpu::add_to(aql::Program::new().amdgpu(AMDGPU))
+    cpu::add_to(aql::Program::new().amdgpu(AMDGPU).ptx(PTX))
 }
 
 /// A compressed offload bundle with the kernels for every AMD GPU from gfx900 to gfx1201.
 pub static AMDGPU: &[u8] = include_bytes!("../amdgpu.bundle");
+
+/// The kernels as PTX, for every NVIDIA GPU from Volta on.
+pub static PTX: &str = include_str!("../kernels.ptx");
 
 /// The values that the `table` kernel reads.
 pub const TABLE: [u32; 16] = [2, 3, 5, 7, 11, 13, 17, 19, 0, 1, 4, 9, 16, 25, 36, 49];
