@@ -131,6 +131,15 @@ impl Agent {
         }
     }
 
+    /// Sets how long an NVIDIA GPU's packet processor stays after its last packet; 100 ms at first.
+    ///
+    /// While it stays, other users of the GPU get only time slices. Once it has left, the next
+    /// launch takes 0.5 to 8 ms to start, and still makes no syscall. Other agents ignore this.
+    pub fn set_idle_timeout(&self, timeout: std::time::Duration) -> Result<()> {
+        self.backend()
+            .map(|backend| backend.set_idle_timeout(timeout))
+    }
+
     /// Why [`best`](Self::best) did not take each better kind of agent.
     pub fn passed_over(&self) -> &[Error] {
         &self.0.passed_over

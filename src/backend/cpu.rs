@@ -129,19 +129,7 @@ impl Backend for Cpu {
     }
 
     fn budget(&self, _kind: MemoryKind) -> Result<Budget> {
-        const PATH: &str = "/proc/meminfo";
-        let bytes = |name| {
-            let kibibytes = proc_field(PATH, name).and_then(|text| {
-                let number = text.trim_end_matches(" kB").parse::<u64>();
-                number.map_err(io::Error::other)
-            });
-            let explain = |error| setup(format!("cannot read {name} from {PATH}: {error}"));
-            kibibytes.map(|size| size << 10).map_err(explain)
-        };
-        Ok(Budget {
-            free: bytes("MemAvailable")?,
-            total: bytes("MemTotal")?,
-        })
+        host_budget()
     }
 
     fn load(&self, program: &Program<'_>) -> Result<Code> {
@@ -223,6 +211,23 @@ fn describe(kernel: &aql_cpu::Kernel, object: DeviceAddress) -> KernelSpec {
         max_workgroup_size: aql_cpu::MAX_WORKGROUP,
         ..KernelSpec::default()
     }
+}
+
+/// How much memory the machine has.
+pub(super) fn host_budget() -> Result<Budget> {
+    const PATH: &str = "/proc/meminfo";
+    let bytes = |name| {
+        let kibibytes = proc_field(PATH, name).and_then(|text| {
+            let number = text.trim_end_matches(" kB").parse::<u64>();
+            number.map_err(io::Error::other)
+        });
+        let explain = |error| setup(format!("cannot read {name} from {PATH}: {error}"));
+        kibibytes.map(|size| size << 10).map_err(explain)
+    };
+    Ok(Budget {
+        free: bytes("MemAvailable")?,
+        total: bytes("MemTotal")?,
+    })
 }
 
 /// The first value called `name` in a file of `name: value` lines.

@@ -5,6 +5,8 @@
 
 mod amd;
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
 
 use crate::launch::KernelSpec;
 use crate::{
@@ -15,6 +17,7 @@ use aql_doorbell::Interrupt;
 use aql_packets::{Barrier, Packet};
 use aql_queue::{Capacity, RingMemory};
 use std::any::Any;
+use std::ops::Range;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -24,6 +27,9 @@ use std::time::{Duration, Instant};
 pub(crate) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
     match wanted.kind() {
         AgentKind::Amd => amd::open(wanted.ordinal()),
+        #[cfg(feature = "cuda")]
+        AgentKind::Cuda => cuda::open(wanted),
+        #[cfg(not(feature = "cuda"))]
         AgentKind::Cuda => Err(Cause::new("aql was built without its `cuda` feature")),
         AgentKind::Cpu => cpu::open(wanted),
     }
@@ -33,6 +39,9 @@ pub(crate) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
 pub(crate) fn count(kind: AgentKind) -> u32 {
     match kind {
         AgentKind::Amd => amd::count(),
+        #[cfg(feature = "cuda")]
+        AgentKind::Cuda => cuda::count(),
+        #[cfg(not(feature = "cuda"))]
         AgentKind::Cuda => 0,
         AgentKind::Cpu => 1,
     }
@@ -77,6 +86,9 @@ pub(crate) trait Backend: Any + Send + Sync {
 
     /// Sets the wake-up event from the host.
     fn wake(&self);
+
+    /// Sets how long a packet processor that occupies the device stays after its last packet.
+    fn set_idle_timeout(&self, _timeout: Duration) {}
 
     /// A new copy engine that runs its commands in order, beside kernels.
     fn create_copy_queue(&self, _spec: &QueueSpec) -> Result<(Arc<dyn Engine>, Box<dyn Copier>)> {
@@ -230,6 +242,9 @@ pub(crate) trait Engine: Send + Sync {
     fn query_fault(&self) -> Option<Fault> {
         self.fault()
     }
+
+    /// Learns, before any work, where the queue's own signals are: they only ever go from 1 to 0.
+    fn adopt_signals(&self, _signals: Range<DeviceAddress>) {}
 
     /// Ends the queue, once, whether or not its work has finished, and says whether the device has
     /// surely let go of everything. If not, this and all that the queue could reach is leaked.

@@ -42,6 +42,10 @@ impl Engine for Counted {
         self.engine.query_fault()
     }
 
+    fn adopt_signals(&self, signals: std::ops::Range<crate::DeviceAddress>) {
+        self.engine.adopt_signals(signals);
+    }
+
     fn stop(&self) -> bool {
         self.engine.stop()
     }

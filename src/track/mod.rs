@@ -81,6 +81,8 @@ impl Owner {
             }
         })?;
         let (address, interrupt) = (signals.address(), agent.description().interrupt);
+        engine
+            .adopt_signals(address..address.offset((capacity.get() * size_of::<Signal>()) as u64));
         // SAFETY: the signals are new and page-aligned; the track keeps them and `engine`.
         let timeline =
             unsafe { Timeline::new(start.cast(), address, capacity, published, interrupt) };

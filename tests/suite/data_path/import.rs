@@ -39,7 +39,12 @@ fn a_borrowed_slice_shows_the_kernels_writes_while_it_is_imported() {
 
 #[test]
 fn a_mapped_file_is_read_and_written_in_place() {
-    let (rig, mut file) = (Rig::new(), tempfile::tempfile().unwrap());
+    let rig = Rig::new();
+    let mut file = match rig.agent.kind() {
+        // NVIDIA's driver pins the pages, which Linux refuses for a file on disk.
+        aql::AgentKind::Cuda => tempfile::tempfile_in("/dev/shm").unwrap(),
+        _ => tempfile::tempfile().unwrap(),
+    };
     file.write_all(bytemuck::cast_slice(&series(4000, |i| i)))
         .unwrap();
     // SAFETY: the file has no name, so nobody else changes it.

@@ -1,0 +1,376 @@
+//! NVIDIA GPUs, through `aql-cuda`.
+
+use super::{
+    Backend, Clock, Code, Command, Copier, Description, Dispatcher, Engine, EventAge, Global,
+    Memory, QueueSpec,
+};
+use crate::launch::KernelSpec;
+use crate::{
+    AgentKind, Budget, Cause, DeviceAddress, Error, Fault, FaultKind, Feature, Limits, MemoryKind,
+    Parameter, Program, Result, Selector, Support,
+};
+use aql_cuda::{Device, DeviceMemory, HostMemory, Transfers};
+use aql_doorbell::Interrupt;
+use aql_packets::{Barrier, KernelDispatch, Packet};
+use aql_queue::{ArgumentPool, Producer, RingMemory};
+use std::ops::Range;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{mem, thread};
+
+const PAGE: usize = 4096;
+
+/// How long a queue's last kernels get to end, after the library has stopped waiting for them.
+const STOP_TIME: Duration = Duration::from_secs(1);
+
+/// Room for the three arguments of a copy or fill.
+const TRANSFER_BLOCK: usize = 32;
+
+pub(super) fn count() -> u32 {
+    aql_cuda::devices().map_or(0, |devices| devices.len() as u32)
+}
+
+pub(super) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
+    let device = Device::open(wanted.ordinal().unwrap_or(0)).map_err(Cause::new)?;
+    let info = device.info();
+    let description = Description {
+        selector: Selector::nth(AgentKind::Cuda, info.ordinal),
+        name: info.name.clone(),
+        target: format!("sm_{}", info.capability),
+        compute_units: info.multiprocessors,
+        limits: Limits {
+            workgroup_size: aql_cuda::MAX_WORKGROUP,
+            group_memory: info.group_bytes,
+            // CUDA's own limit. The driver provides the memory, so no kernel reports any.
+            private_memory: 512 << 10,
+        },
+        interrupt: Interrupt::NONE,
+    };
+    Ok(Box::new(Cuda {
+        device,
+        description,
+    }))
+}
+
+struct Cuda {
+    device: Device,
+    description: Description,
+}
+
+impl Backend for Cuda {
+    fn description(&self) -> &Description {
+        &self.description
+    }
+
+    fn support(&self, feature: Feature) -> Support {
+        Support::No(Arc::from(match feature {
+            Feature::HostImport if !self.device.info().can_import => {
+                "the driver cannot pin host memory on this system"
+            }
+            Feature::HostImport | Feature::CopyEngine | Feature::Timestamps => return Support::Yes,
+            Feature::DmaBufImport | Feature::DmaBufExport => {
+                "the NVIDIA agent does not use dma-bufs"
+            }
+            Feature::VisibleDeviceMemory => {
+                "the NVIDIA driver does not map device memory for the host"
+            }
+            Feature::ContiguousMemory => "the NVIDIA driver has no way to ask for it",
+            Feature::Prefetch => "the NVIDIA agent pins imported memory, so its pages cannot move",
+            Feature::PeerAccess => "each NVIDIA agent has a CUDA context of its own",
+        }))
+    }
+
+    fn allocate(&self, bytes: usize, kind: MemoryKind) -> Result<Box<dyn Memory>> {
+        // The driver promises less alignment than a page.
+        let padded = bytes + PAGE - 1;
+        let memory = match kind {
+            MemoryKind::Host => (self.device.host_memory(padded)).map(|memory| {
+                Box::new(Host {
+                    skip: to_page(memory.address()),
+                    memory,
+                }) as _
+            }),
+            _ => (self.device.device_memory(padded)).map(|memory| Box::new(memory) as _),
+        };
+        memory.map_err(|error| match error {
+            aql_cuda::Error::OutOfMemory { .. } => Error::OutOfMemory {
+                kind,
+                requested: bytes as u64,
+                available: self.budget(kind).map_or(0, |budget| budget.free),
+            },
+            error => setup(error),
+        })
+    }
+
+    fn budget(&self, kind: MemoryKind) -> Result<Budget> {
+        if kind == MemoryKind::Host {
+            return super::cpu::host_budget();
+        }
+        let budget = self.device.budget().map_err(setup)?;
+        Ok(Budget {
+            free: budget.free as u64,
+            total: budget.total as u64,
+        })
+    }
+
+    fn load(&self, program: &Program<'_>) -> Result<Code> {
+        let missing = || Error::Program(Cause::new("it has no PTX, which an NVIDIA GPU needs"));
+        let program = self.device.load(program.ptx.ok_or_else(missing)?);
+        let program = program.map_err(|error| match error {
+            aql_cuda::Error::Ptx(_) | aql_cuda::Error::Compile(_) => {
+                Error::Program(Cause::new(error))
+            }
+            error => setup(error),
+        })?;
+        let kernels = program.kernels().iter().map(|kernel| {
+            let parameters = kernel.parameters().iter();
+            let spec = KernelSpec {
+                object: kernel.object(),
+                parameters: parameters
+                    .map(|bytes| Parameter {
+                        offset: bytes.start,
+                        size: bytes.len() as u32,
+                    })
+                    .collect(),
+                argument_size: kernel.argument_bytes(),
+                group_size: kernel.group_bytes(),
+                max_workgroup_size: aql_cuda::MAX_WORKGROUP,
+                ..KernelSpec::default()
+            };
+            (kernel.name().into(), Ok(spec))
+        });
+        let globals = program.globals().map(|(name, memory)| Global {
+            name: name.into(),
+            address: memory.address(),
+            size: memory.size(),
+            writable: true,
+        });
+        Ok(Code {
+            kernels: kernels.collect(),
+            globals: globals.collect(),
+            image: Box::new(program),
+        })
+    }
+
+    fn create_queue(&self, spec: &QueueSpec) -> Result<Arc<dyn Dispatcher>> {
+        Ok(Arc::new(self.queue(spec, None)?))
+    }
+
+    fn sleep(&self, _age: &mut EventAge, timeout: Duration) {
+        // The GPU cannot interrupt. The timeout starts at a millisecond and then grows with the
+        // wait, so the delay stays a small part of it.
+        let is_early = timeout <= Duration::from_millis(1);
+        thread::sleep(timeout / if is_early { 8 } else { 2 });
+    }
+
+    fn wake(&self) {}
+
+    fn set_idle_timeout(&self, timeout: Duration) {
+        self.device.set_idle_timeout(timeout);
+    }
+
+    fn create_copy_queue(&self, spec: &QueueSpec) -> Result<(Arc<dyn Engine>, Box<dyn Copier>)> {
+        let blocks = self.allocate(spec.capacity.get() * TRANSFER_BLOCK, MemoryKind::Host)?;
+        let host = crate::memory::host_start(&*blocks)?;
+        let arguments = ArgumentPool::new(host, blocks.address(), TRANSFER_BLOCK, spec.capacity);
+        let queue = Arc::new(self.queue(spec, Some(blocks))?);
+        let copier = Mover {
+            // SAFETY: the ring is new, and the mover keeps it.
+            producer: unsafe { Producer::new(queue.ring()) },
+            arguments,
+            transfers: self.device.transfers(),
+            _queue: queue.clone(),
+        };
+        Ok((queue, Box::new(copier)))
+    }
+
+    unsafe fn import_host(&self, start: NonNull<u8>, bytes: usize) -> Result<Box<dyn Memory>> {
+        // SAFETY: the caller keeps the range mapped.
+        let memory = unsafe { self.device.import(start, bytes) }.map_err(setup)?;
+        Ok(Box::new(Host { memory, skip: 0 }))
+    }
+
+    fn clock(&self) -> Result<Clock> {
+        let (ticks, instant) = self.device.clock().map_err(setup)?;
+        Ok(Clock {
+            ticks,
+            instant,
+            ticks_per_second: 1_000_000_000,
+        })
+    }
+}
+
+impl Cuda {
+    fn queue(&self, spec: &QueueSpec, arguments: Option<Box<dyn Memory>>) -> Result<Queue> {
+        let queue = self
+            .device
+            .queue(spec.capacity, spec.profiling)
+            .map_err(setup)?;
+        Ok(Queue {
+            queue,
+            _arguments: arguments,
+        })
+    }
+}
+
+fn setup(error: aql_cuda::Error) -> Error {
+    match error {
+        aql_cuda::Error::Fault(cause) => Error::Fault(fault(cause)),
+        error => Error::Setup(Cause::new(error)),
+    }
+}
+
+#[cold]
+fn fault(fault: aql_cuda::Fault) -> Fault {
+    let kind = match fault {
+        aql_cuda::Fault::Packet(_) => FaultKind::Queue,
+        // An illegal address, a misaligned one, or one in the wrong address space.
+        aql_cuda::Fault::Device {
+            code: 700 | 716 | 717,
+            ..
+        } => FaultKind::Memory,
+        // An assertion, a stack overflow, an illegal instruction or address of one, or a trap.
+        aql_cuda::Fault::Device {
+            code: 710 | 714 | 715 | 718 | 719,
+            ..
+        } => FaultKind::Kernel,
+        _ => FaultKind::Reset,
+    };
+    Fault::new(kind, None, fault)
+}
+
+fn to_page(address: DeviceAddress) -> usize {
+    address.get().wrapping_neg() as usize % PAGE
+}
+
+struct Host {
+    memory: HostMemory,
+    skip: usize,
+}
+
+impl Memory for Host {
+    fn address(&self) -> DeviceAddress {
+        self.memory.address().offset(self.skip as u64)
+    }
+
+    fn host(&self) -> Option<NonNull<u8>> {
+        NonNull::new(self.memory.as_ptr().wrapping_add(self.skip))
+    }
+}
+
+impl Memory for DeviceMemory {
+    fn address(&self) -> DeviceAddress {
+        self.address().offset(to_page(self.address()) as u64)
+    }
+
+    fn host(&self) -> Option<NonNull<u8>> {
+        None
+    }
+
+    unsafe fn read(&self, from: DeviceAddress, to: &mut [u8]) -> Result<()> {
+        self.read(offset(self, from), to).map_err(setup)
+    }
+
+    unsafe fn write(&self, to: DeviceAddress, from: &[u8]) -> Result<()> {
+        self.write(offset(self, to), from).map_err(setup)
+    }
+}
+
+fn offset(memory: &DeviceMemory, address: DeviceAddress) -> usize {
+    address.get().wrapping_sub(memory.address().get()) as usize
+}
+
+impl Memory for aql_cuda::Program {
+    fn address(&self) -> DeviceAddress {
+        DeviceAddress::NULL
+    }
+
+    fn host(&self) -> Option<NonNull<u8>> {
+        None
+    }
+
+    unsafe fn read(&self, from: DeviceAddress, to: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise holds for the variable too.
+        variable(self, from).map_or(Ok(()), |memory| unsafe { Memory::read(memory, from, to) })
+    }
+
+    unsafe fn write(&self, to: DeviceAddress, from: &[u8]) -> Result<()> {
+        // SAFETY: as in `read`.
+        variable(self, to).map_or(Ok(()), |memory| unsafe { Memory::write(memory, to, from) })
+    }
+}
+
+/// The variable that `address` is in; none only for an empty access at the end of one.
+fn variable(program: &aql_cuda::Program, address: DeviceAddress) -> Option<&DeviceMemory> {
+    let mut variables = program.globals().map(|(_, memory)| memory);
+    variables.find(|memory| offset(memory, address) < memory.size())
+}
+
+struct Queue {
+    queue: aql_cuda::Queue,
+    /// A copy queue's argument blocks.
+    _arguments: Option<Box<dyn Memory>>,
+}
+
+impl Engine for Queue {
+    fn fault(&self) -> Option<Fault> {
+        self.queue.fault().map(fault)
+    }
+
+    fn query_fault(&self) -> Option<Fault> {
+        self.queue.check().map(fault)
+    }
+
+    fn adopt_signals(&self, signals: Range<DeviceAddress>) {
+        self.queue.set_signal_pool(signals);
+    }
+
+    fn stop(&self) -> bool {
+        self.queue.stop(STOP_TIME)
+    }
+}
+
+impl Dispatcher for Queue {
+    fn ring(&self) -> RingMemory<'static> {
+        // SAFETY: the ring does not move, and the trait's users stop using it before `self` goes.
+        unsafe { mem::transmute::<RingMemory<'_>, RingMemory<'static>>(self.queue.ring()) }
+    }
+}
+
+/// Submits copy commands as packets for the built-in kernels.
+struct Mover {
+    producer: Producer<'static>,
+    arguments: ArgumentPool,
+    transfers: Transfers,
+    _queue: Arc<Queue>,
+}
+
+impl Copier for Mover {
+    fn has_room(&mut self, _command: &Command) -> bool {
+        let ring = self.producer.ring();
+        ring.write_index() < ring.read_index().after(ring.capacity().get())
+    }
+
+    unsafe fn submit(&mut self, command: &Command, completion: DeviceAddress) {
+        let (block, kernarg) = self.arguments.block(self.producer.ring().write_index());
+        let dispatch = |packet: KernelDispatch, arguments: [u64; 3]| {
+            // SAFETY: the block is aligned and large enough. The processor copies arguments when it
+            // fetches a packet, so a free slot's block is free too.
+            unsafe { block.cast::<[u64; 3]>().write(arguments) };
+            Packet::from(KernelDispatch { kernarg, ..packet })
+        };
+        let packet = match *command {
+            Command::Wait(signals) => Barrier::all(signals).into(),
+            Command::Copy { to, from, bytes } => {
+                dispatch(self.transfers.copy, [to.get(), from.get(), bytes])
+            }
+            Command::Fill { to, pattern, bytes } => dispatch(
+                self.transfers.fill,
+                [to.get(), u32::from_le_bytes(pattern).into(), bytes],
+            ),
+        };
+        let submitted = self.producer.submit(packet.with_completion(completion));
+        debug_assert!(submitted.is_ok(), "the caller made sure of room");
+    }
+}
