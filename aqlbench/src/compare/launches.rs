@@ -15,12 +15,12 @@ use crate::measure::Distribution;
 use crate::options::Global;
 
 const STREAM: u64 = 2000;
-const CHAIN: u64 = 1000;
+pub(super) const CHAIN: u64 = 1000;
 /// An agent that would take longer than this over a chain gets a shorter one.
 const LONGEST_CHAIN: Duration = Duration::from_millis(50);
 /// Each step of a chain is `x * MULTIPLIER + 1`.
-const MULTIPLIER: u32 = 0x9E37_79B1;
-const WORKGROUP: usize = 64;
+pub(super) const MULTIPLIER: u32 = 0x9E37_79B1;
+pub(super) const WORKGROUP: usize = 64;
 
 /// One queue and what its launches work on.
 pub(super) struct Launches {
@@ -115,15 +115,20 @@ impl Launches {
             }
             Ok(self.queue.wait_idle()?)
         })?;
-        self.value = (0..steps).fold(self.value, |value, _| {
-            value.wrapping_mul(MULTIPLIER).wrapping_add(1)
-        });
+        self.value = after_steps(self.value, steps);
         ensure!(
             x.to_vec()?.iter().all(|&value| value == self.value),
             "the chain's result is wrong"
         );
         Ok(elapsed)
     }
+}
+
+/// What a chain makes of `value`.
+pub(super) fn after_steps(value: u32, steps: u64) -> u32 {
+    (0..steps).fold(value, |value, _| {
+        value.wrapping_mul(MULTIPLIER).wrapping_add(1)
+    })
 }
 
 /// The process's resident memory, in pages.

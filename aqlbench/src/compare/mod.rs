@@ -5,6 +5,7 @@
 
 mod burst;
 mod contender;
+mod cuda;
 mod foreign;
 mod handoff;
 mod hip;
@@ -31,7 +32,7 @@ use crate::options::{Global, Usage};
 use crate::report::{Report, Row};
 
 /// The kinds of row, in the order shown, and what their times are.
-const SECTIONS: [(&str, &str); 5] = [
+const SECTIONS: [(&str, &str); 6] = [
     (
         "submit/",
         "Host cost of one dispatch, doorbell included, over a burst into an empty ring",
@@ -44,6 +45,10 @@ const SECTIONS: [(&str, &str); 5] = [
     (
         "chain/",
         "Time for each of many that fill the agent and depend on the one before",
+    ),
+    (
+        "bandwidth/",
+        "Time to add two vectors of 1 GiB in device memory",
     ),
     ("shared/", "Time for each packet from 1 to 8 threads to one"),
 ];
@@ -112,6 +117,9 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     if field.wants("chain/aql") {
         field.enter([launches::chain(&launches)?]);
     }
+    if agent.kind() == AgentKind::Cuda {
+        cuda::enter(&mut field, &agent, global)?;
+    }
     // An NVIDIA GPU's floor is a ping-pong with the GPU, not with another core.
     field.enter(handoff::contenders(agent.kind() != AgentKind::Cuda));
     field.enter(rings::contenders());
@@ -129,6 +137,10 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
         .iter()
         .map(|row| (row.name.clone(), cost(row)))
         .collect();
+    figures.extend(
+        rows.iter()
+            .map(|row| (format!("{} p99", row.name), row.summary.p99_ns)),
+    );
     figures.extend(
         syscalls
             .iter()

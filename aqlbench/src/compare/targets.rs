@@ -37,6 +37,25 @@ fn goals(kind: AgentKind) -> Vec<(String, String, Goal)> {
             ("roundtrip/aql", "roundtrip/channel", Ahead(1.0)),
             ("roundtrip/aql", "roundtrip/syscall", Ahead(15.0)),
         ],
+        AgentKind::Cuda => &[
+            ("roundtrip/aql", "roundtrip/cuda", Ahead(2.2)),
+            ("roundtrip/aql", "roundtrip/cuda-graph", Ahead(1.6)),
+            ("roundtrip/aql", "roundtrip/floor", Within(1.5)),
+            ("roundtrip/aql p99", "roundtrip/cuda p99", Ahead(1.0)),
+            ("roundtrip/aql p99", "roundtrip/cuda-graph p99", Ahead(1.0)),
+            ("roundtrip/aql-add", "roundtrip/cuda-add", Ahead(1.8)),
+            (
+                "roundtrip/aql-add-device",
+                "roundtrip/cuda-add-device",
+                Ahead(1.8),
+            ),
+            ("stream/aql", "stream/cuda", Ahead(20.0)),
+            ("stream/aql", "stream/cuda-graph", Ahead(4.0)),
+            ("stream/aql", "stream/cuda-graph-wide", Ahead(4.0)),
+            ("chain/aql", "chain/cuda", Ahead(2.5)),
+            ("chain/aql", "chain/cuda-graph", Within(1.25)),
+            ("bandwidth/aql", "bandwidth/cuda", Ahead(0.9)),
+        ],
         _ => &[],
     };
     let on_any = [

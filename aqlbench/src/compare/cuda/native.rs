@@ -1,0 +1,158 @@
+//! CUDA's own launch path, through the driver API with nothing in between.
+
+use std::ffi::c_void;
+use std::ptr;
+
+use anyhow::Result;
+use aql_cuda::driver::{Handle, KernelNode, output};
+use aql_cuda::{Context, Current};
+
+/// A context whose waits spin, with the benchmark kernels and one stream.
+pub(super) struct Native {
+    pub(super) context: Context,
+    module: Handle,
+    pub(super) stream: Handle,
+}
+
+/// A launch with nothing left to work out.
+pub(super) struct Call {
+    node: KernelNode,
+    _values: Box<[u64]>,
+    _pointers: Box<[*const u64]>,
+}
+
+impl Call {
+    /// Each argument is the low bytes of one of `values`.
+    pub(super) fn new(function: Handle, groups: u32, threads: u32, values: &[u64]) -> Self {
+        let values = Box::<[u64]>::from(values);
+        let pointers: Box<[_]> = values.iter().map(ptr::from_ref).collect();
+        Self {
+            node: KernelNode {
+                function,
+                grid: [groups, 1, 1],
+                block: [threads, 1, 1],
+                shared: 0,
+                parameters: pointers.as_ptr().cast::<*mut c_void>().cast_mut(),
+                extra: ptr::null_mut(),
+            },
+            _values: values,
+            _pointers: pointers,
+        }
+    }
+}
+
+impl Native {
+    pub(super) fn new(ordinal: u32) -> Result<Self> {
+        let context = Context::new(ordinal)?;
+        let driver = context.enter()?;
+        let (module, stream) = (driver.load(aql_kernels::PTX)?, driver.stream()?);
+        drop(driver);
+        Ok(Self {
+            context,
+            module,
+            stream,
+        })
+    }
+
+    pub(super) fn call(
+        &self,
+        name: &str,
+        groups: u32,
+        threads: u32,
+        values: &[u64],
+    ) -> Result<Call> {
+        // SAFETY: the module is this context's.
+        let function = unsafe { self.context.enter()?.function(self.module, name) }?;
+        Ok(Call::new(function, groups, threads, values))
+    }
+
+    /// Device memory with `value` in each word, freed with the context.
+    pub(super) fn device_words(&self, words: usize, value: u32) -> Result<u64> {
+        let driver = self.context.enter()?;
+        // SAFETY: the memory is new and this long.
+        unsafe {
+            let address = output(|at| driver.cuMemAlloc_v2(at, 4 * words))?;
+            driver.cuMemsetD32Async(address, value, words, self.stream)?;
+            Ok(driver.cuStreamSynchronize(self.stream).map(|()| address)?)
+        }
+    }
+
+    /// A zeroed page of pinned memory, freed with the context.
+    pub(super) fn host_page(&self) -> Result<*mut u32> {
+        let mut page = ptr::null_mut();
+        // SAFETY: on success the pointer is to that many bytes.
+        unsafe {
+            self.context.enter()?.cuMemHostAlloc(&mut page, 4096, 0)?;
+            page.write_bytes(0, 4096);
+        }
+        Ok(page.cast())
+    }
+
+    pub(super) fn read(&self, address: u64, words: usize) -> Result<Vec<u32>> {
+        let (driver, mut values) = (self.context.enter()?, vec![0_u32; words]);
+        // SAFETY: the vector is this long, and the copy ends before it can be dropped.
+        unsafe {
+            driver.cuMemcpyDtoHAsync_v2(
+                values.as_mut_ptr().cast(),
+                address,
+                4 * words,
+                self.stream,
+            )?;
+            driver.cuStreamSynchronize(self.stream)?;
+        }
+        Ok(values)
+    }
+
+    /// Builds, instantiates and uploads a graph of `length` nodes that cycle through `calls`, each
+    /// after the one before if `ordered`.
+    pub(super) fn graph(&self, calls: &[Call], length: usize, ordered: bool) -> Result<Handle> {
+        let driver = self.context.enter()?;
+        // SAFETY: the handles are live, and each call has the arguments that its kernel takes.
+        unsafe {
+            let (graph, mut last) = (output(|graph| driver.cuGraphCreate(graph, 0))?, None);
+            for call in calls.iter().cycle().take(length) {
+                let after = last.filter(|_| ordered);
+                let after = after.as_slice();
+                let first = after.first().map_or(ptr::null(), ptr::from_ref);
+                last = Some(output(|node| {
+                    driver.cuGraphAddKernelNode(node, graph, first, after.len(), &call.node)
+                })?);
+            }
+            let executable = output(|out| driver.cuGraphInstantiateWithFlags(out, graph, 0))?;
+            Ok(driver
+                .cuGraphUpload(executable, self.stream)
+                .map(|()| executable)?)
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The kernel must be sound to run with the call's arguments.
+    #[inline(always)]
+    pub(super) unsafe fn launch(&self, driver: &Current, call: &Call) -> Result<()> {
+        let KernelNode {
+            function,
+            grid: [groups, ..],
+            block: [threads, ..],
+            parameters,
+            extra,
+            ..
+        } = call.node;
+        // SAFETY: the caller vouches for the kernel, and the call keeps its arguments.
+        Ok(unsafe {
+            driver.cuLaunchKernel(
+                function,
+                groups,
+                1,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                self.stream,
+                parameters,
+                extra,
+            )
+        }?)
+    }
+}

@@ -1,0 +1,219 @@
+//! CUDA's rows. Each does the work of one of ours, with the same kernel, grid and kind of memory.
+
+use std::cell::Cell;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use aql::Agent;
+use aql_cuda::Current;
+
+use super::native::{Call, Native};
+use super::{ADD_WORKGROUP, ADDEND, WIDE_ITEMS};
+use crate::compare::contender::{Contender, fill_turn, timed};
+use crate::compare::launches::{CHAIN, MULTIPLIER, WORKGROUP, after_steps};
+use crate::dispatch::verify_count;
+
+/// The nodes of a graph, and the launches of a stream.
+const LENGTH: u64 = 1000;
+
+/// How some launches reach the GPU.
+#[derive(Clone, Copy)]
+enum Way {
+    Launch,
+    /// A graph whose nodes are in a line, as stream capture makes them.
+    Graph,
+    /// A graph with no edges.
+    WideGraph,
+}
+
+#[derive(Clone)]
+pub(super) struct Peers {
+    native: Rc<Native>,
+    agent: Agent,
+}
+
+impl Peers {
+    pub(super) fn new(agent: &Agent) -> Result<Self> {
+        let native = Rc::new(Native::new(agent.selector().ordinal().unwrap_or(0))?);
+        Ok(Self {
+            native,
+            agent: agent.clone(),
+        })
+    }
+
+    /// Sends our processor away, so that CUDA has the whole GPU for its turn.
+    fn take_over(&self) -> Result<Current<'_>> {
+        self.agent.set_idle_timeout(Duration::ZERO)?;
+        thread::sleep(Duration::from_millis(10));
+        self.agent.set_idle_timeout(Duration::from_millis(100))?;
+        Ok(self.native.context.enter()?)
+    }
+
+    /// Times `length` launches that cycle through `calls`, and the wait for them. After each turn,
+    /// `check` is told how many it made.
+    fn row(
+        &self,
+        name: &str,
+        (calls, length, way): (Vec<Call>, u64, Way),
+        mut check: impl FnMut(&Native, u64) -> Result<()> + 'static,
+    ) -> Result<Contender<'static>> {
+        let graph = match way {
+            Way::Launch => None,
+            _ => Some(
+                self.native
+                    .graph(&calls, length as usize, matches!(way, Way::Graph))?,
+            ),
+        };
+        let peers = self.clone();
+        Ok(Contender::peer(name, move |times| {
+            let (driver, native, mut launches) = (peers.take_over()?, &*peers.native, 0);
+            // SAFETY: every call's kernel stays within memory that lives as long as the context.
+            let run = || unsafe {
+                match graph {
+                    Some(graph) => driver.cuGraphLaunch(graph, native.stream)?,
+                    None => (calls.iter().cycle().take(length as usize))
+                        .try_for_each(|call| native.launch(&driver, call))?,
+                }
+                Ok(driver.cuStreamSynchronize(native.stream)?)
+            };
+            fill_turn(times, length, || {
+                launches += length;
+                timed(run)
+            })?;
+            check(native, launches)
+        }))
+    }
+
+    pub(super) fn round_trips(&self) -> Result<Vec<Contender<'static>>> {
+        let empty = || self.native.call("empty", 1, 1, &[]).map(|call| vec![call]);
+        // SAFETY: the page is new, and this long.
+        let page = unsafe {
+            let page = self.native.host_page()?;
+            page.write(ADDEND.to_bits());
+            page.add(256).write(ADDEND.to_bits());
+            page as u64
+        };
+        let add = self
+            .native
+            .call("vector_add", 1, 1, &[page, page + 1024, page + 2048, 1])?;
+        let on_host = move |_: &Native, _| {
+            // SAFETY: the word is in the page, and no kernel is running.
+            let sum = unsafe { ((page + 2048) as *mut u32).replace(0) };
+            super::verify_sum(f32::from_bits(sum))
+        };
+        Ok(vec![
+            self.row("roundtrip/cuda", (empty()?, 1, Way::Launch), |_, _| Ok(()))?,
+            self.row("roundtrip/cuda-graph", (empty()?, 1, Way::Graph), |_, _| {
+                Ok(())
+            })?,
+            self.row("roundtrip/cuda-add", (vec![add], 1, Way::Launch), on_host)?,
+            self.add("roundtrip/cuda-add-device", 1)?,
+            self.add("roundtrip/cuda-add-wide", WIDE_ITEMS)?,
+            self.floor()?,
+        ])
+    }
+
+    pub(super) fn add(&self, name: &str, items: usize) -> Result<Contender<'static>> {
+        let words = |value: f32| self.native.device_words(items, value.to_bits());
+        let arguments = [words(ADDEND)?, words(ADDEND)?, words(0.0)?, items as u64];
+        let threads = items.min(ADD_WORKGROUP);
+        let call = self.native.call(
+            "vector_add",
+            (items / threads) as u32,
+            threads as u32,
+            &arguments,
+        )?;
+        self.row(name, (vec![call], 1, Way::Launch), move |native, _| {
+            let last = native.read(arguments[2] + 4 * (items as u64 - 1), 1)?;
+            super::verify_sum(f32::from_bits(last[0]))
+        })
+    }
+
+    pub(super) fn streams(&self) -> Result<Vec<Contender<'static>>> {
+        let ways = [
+            ("stream/cuda", Way::Launch),
+            ("stream/cuda-graph", Way::Graph),
+            ("stream/cuda-graph-wide", Way::WideGraph),
+        ];
+        let row = |(name, way)| {
+            let (counter, mut counted) = (self.native.device_words(1, 0)?, 0);
+            let calls = vec![self.native.call("count", 1, 1, &[counter])?];
+            self.row(name, (calls, LENGTH, way), move |native, launches| {
+                counted += launches;
+                verify_count(native.read(counter, 1)?[0], counted)
+            })
+        };
+        ways.into_iter().map(row).collect()
+    }
+
+    pub(super) fn chains(&self) -> Result<Vec<Contender<'static>>> {
+        let groups = self.agent.compute_units();
+        let items = groups as usize * WORKGROUP;
+        let row = |(name, way)| {
+            let (x, y) = (
+                self.native.device_words(items, 0)?,
+                self.native.device_words(items, 0)?,
+            );
+            let step = |from, to| {
+                let arguments = [from, to, MULTIPLIER.into(), 1, items as u64];
+                self.native
+                    .call("scale_add", groups, WORKGROUP as u32, &arguments)
+            };
+            let mut value = 0;
+            self.row(
+                name,
+                (vec![step(x, y)?, step(y, x)?], CHAIN, way),
+                move |native, steps| {
+                    value = after_steps(value, steps);
+                    let right = native.read(x, items)?.iter().all(|&found| found == value);
+                    ensure!(right, "the chain's result is wrong");
+                    Ok(())
+                },
+            )
+        };
+        [
+            ("chain/cuda", Way::Launch),
+            ("chain/cuda-graph", Way::Graph),
+        ]
+        .into_iter()
+        .map(row)
+        .collect()
+    }
+
+    /// One word to a resident kernel and one back, with no fence and no work.
+    fn floor(&self) -> Result<Contender<'static>> {
+        let (page, driver) = (self.native.host_page()?, self.native.context.enter()?);
+        // SAFETY: the module is this context's.
+        let echo = unsafe { driver.function(driver.load(include_str!("floor.ptx"))?, "echo") }?;
+        let (call, peers) = (
+            Call::new(echo, 1, 1, &[page as u64, page as u64 + 256, 0]),
+            self.clone(),
+        );
+        Ok(Contender::peer("roundtrip/floor", move |times| {
+            let (driver, sent) = (peers.take_over()?, Cell::new(0));
+            // SAFETY: both words are in the page, which `peers` keeps, and the kernel uses no others.
+            let (ping, pong) = unsafe {
+                page.write(0);
+                peers.native.launch(&driver, &call)?;
+                (AtomicU32::from_ptr(page), AtomicU32::from_ptr(page.add(64)))
+            };
+            let deadline = Instant::now() + Duration::from_secs(10);
+            let exchange = || {
+                sent.set(sent.get() + 1);
+                ping.store(sent.get(), Ordering::Release);
+                while !(0..1 << 20).any(|_| pong.load(Ordering::Acquire) == sent.get()) {
+                    ensure!(Instant::now() < deadline, "the GPU does not answer");
+                }
+                Ok(())
+            };
+            let measured = fill_turn(times, 1, || timed(exchange));
+            ping.store(u32::MAX, Ordering::Release);
+            // SAFETY: the stream is this context's.
+            unsafe { driver.cuStreamSynchronize(peers.native.stream) }?;
+            measured
+        }))
+    }
+}
