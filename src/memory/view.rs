@@ -5,30 +5,36 @@ use super::{Buffer, HostVisible, Patience, host_start};
 use crate::{Pod, Result};
 use aql_queue::Access;
 use std::fmt;
+use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
 /// A host buffer's elements, as a slice. While it lives, no device writes them.
 pub struct View<'b, T> {
-    elements: &'b [T],
+    /// Not a reference, which would promise that the elements stay as they are until a function
+    /// that was given the view returns, even if it drops the view and a batch then writes them.
+    elements: NonNull<[T]>,
     _claim: Claim<'b>,
+    borrow: PhantomData<&'b [T]>,
 }
 
 /// A host buffer's elements, as a mutable slice. While it lives, no device uses them.
-pub struct ViewMut<'b, T> {
-    elements: &'b mut [T],
-    _claim: Claim<'b>,
-}
+pub struct ViewMut<'b, T>(View<'b, T>, PhantomData<&'b mut [T]>);
+
+// SAFETY: a view stands for a `&[T]`. A `ViewMut` also needs what its `&mut [T]` does.
+unsafe impl<T: Sync> Send for View<'_, T> {}
+// SAFETY: as for `Send`.
+unsafe impl<T: Sync> Sync for View<'_, T> {}
 
 impl<T: Pod, M: HostVisible> Buffer<T, M> {
     /// Waits for the work that writes the buffer, then lends its elements.
     pub fn view(&self) -> Result<View<'_, T>> {
-        self.lend(Patience::Wait)
+        self.lend(Access::Read, Patience::Wait)
     }
 
     /// Lends the elements, or says [`Busy`](crate::Error::Busy).
     pub fn try_view(&self) -> Result<View<'_, T>> {
-        self.lend(Patience::Refuse)
+        self.lend(Access::Read, Patience::Refuse)
     }
 
     /// Waits for the work that uses the buffer, then lends its elements for writing.
@@ -41,19 +47,16 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
         self.lend_mut(Patience::Refuse)
     }
 
-    fn lend(&self, patience: Patience) -> Result<View<'_, T>> {
-        let _claim = self.handle.claim(Access::Read, patience)?;
-        // SAFETY: the elements are initialised and aligned. Earlier writers have finished; `&self`
-        // keeps out new launches that write, and the claim keeps out batches that do.
-        let elements = unsafe { self.elements()?.as_ref() };
-        Ok(View { elements, _claim })
+    fn lend(&self, access: Access, patience: Patience) -> Result<View<'_, T>> {
+        Ok(View {
+            _claim: self.handle.claim(access, patience)?,
+            elements: self.elements()?,
+            borrow: PhantomData,
+        })
     }
 
     fn lend_mut(&mut self, patience: Patience) -> Result<ViewMut<'_, T>> {
-        let _claim = self.handle.claim(Access::Write, patience)?;
-        // SAFETY: as in `lend`, with `&mut self` and this claim keeping out readers as well.
-        let elements = unsafe { self.elements()?.as_mut() };
-        Ok(ViewMut { elements, _claim })
+        Ok(ViewMut(self.lend(Access::Write, patience)?, PhantomData))
     }
 
     fn elements(&self) -> Result<NonNull<[T]>> {
@@ -69,7 +72,9 @@ impl<T> Deref for View<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.elements
+        // SAFETY: the elements are initialised and aligned. Earlier writers have finished; the
+        // buffer's borrow keeps out new launches that write, and the claim keeps out batches that do.
+        unsafe { self.elements.as_ref() }
     }
 }
 
@@ -77,24 +82,25 @@ impl<T> Deref for ViewMut<'_, T> {
     type Target = [T];
 
     fn deref(&self) -> &[T] {
-        self.elements
+        &self.0
     }
 }
 
 impl<T> DerefMut for ViewMut<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        self.elements
+        // SAFETY: as for a `View`, with an exclusive borrow and claim keeping out readers as well.
+        unsafe { self.0.elements.as_mut() }
     }
 }
 
 impl<T: fmt::Debug> fmt::Debug for View<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.elements.fmt(f)
+        (**self).fmt(f)
     }
 }
 
 impl<T: fmt::Debug> fmt::Debug for ViewMut<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.elements.fmt(f)
+        (**self).fmt(f)
     }
 }
