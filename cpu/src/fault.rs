@@ -68,6 +68,11 @@ pub(crate) fn contain<T>(code: impl FnOnce() -> T) -> Result<T, Cause> {
     catch_unwind(AssertUnwindSafe(code)).map_err(|payload| {
         let literal = payload.downcast_ref::<&str>().copied();
         let formatted = payload.downcast_ref::<String>().map(String::as_str);
-        Cause::Panic(literal.or(formatted).unwrap_or("no message").to_owned())
+        let message = literal.or(formatted).map(str::to_owned);
+        Cause::Panic(message.unwrap_or_else(|| {
+            // Dropping it could panic again.
+            std::mem::forget(payload);
+            "no message".into()
+        }))
     })
 }

@@ -37,6 +37,18 @@ impl<'q> Runner<'q> {
 
     /// Serves the queue until it is stopped or faults, and all of its workgroups have ended.
     pub(crate) fn run(mut self) {
+        // Letting go of an unloaded kernel runs the user's `Drop`. Unwinding from there would say
+        // that the queue has stopped while the pool still runs its workgroups.
+        if let Err(cause) = contain(|| self.serve()) {
+            let fetched = self.consumer.next_index().get().saturating_sub(1);
+            self.queue.fail(PacketIndex::new(fetched), cause);
+        }
+        while self.queue.has_jobs() {
+            thread::park();
+        }
+    }
+
+    fn serve(&mut self) {
         while !self.queue.is_stopping() {
             let index = self.consumer.next_index();
             let Some(packet) = self.consumer.pop() else {
@@ -46,9 +58,6 @@ impl<'q> Runner<'q> {
             if let Err(cause) = self.start(index, packet) {
                 self.queue.fail(index, cause);
             }
-        }
-        while self.queue.has_jobs() {
-            thread::park();
         }
     }
 

@@ -39,6 +39,47 @@ fn a_panic_on_any_thread_stops_its_queue_and_no_other() {
     rig.run(Barrier::DRAIN).unwrap();
 }
 
+struct PanicsWhenDropped;
+
+impl Drop for PanicsWhenDropped {
+    fn drop(&mut self) {
+        panic!("dropped");
+    }
+}
+
+#[test]
+fn a_panic_that_cannot_be_dropped_is_a_fault_like_any_other() {
+    let mut rig = Rig::new();
+    let packet = rig.load(Kernel::new(|_: &Workgroup| {
+        std::panic::panic_any(PanicsWhenDropped)
+    }));
+    assert_eq!(cause(&rig, packet), Cause::Panic("no message".into()));
+}
+
+#[test]
+fn a_panic_in_an_unloaded_kernels_drop_does_not_hide_running_workgroups() {
+    let mut rig = Rig::new();
+    let ((straggle, gate), queue) = (rig.straggling(), rig.queue());
+    let captured = PanicsWhenDropped;
+    let mut stale = rig.load(Kernel::new(move |_: &Workgroup| {
+        _ = std::hint::black_box(&captured)
+    }));
+    stale.header = stale.header.with_barrier(false);
+    completes(rig.submit(&queue, stale));
+    // Only the queue's cache holds the kernel now, until it is next asked for.
+    rig.modules.pop();
+    submit(&queue, straggle);
+    submit(&queue, stale);
+    until(|| queue.fault().is_some());
+    assert_eq!(
+        queue.fault().unwrap().to_string(),
+        "packet 2: the kernel panicked: dropped"
+    );
+    assert!(!queue.stop(Duration::from_millis(30)));
+    gate.open();
+    assert!(queue.stop(PATIENCE));
+}
+
 #[test]
 fn a_kernel_that_asks_for_what_it_was_not_given_panics() {
     let mut rig = Rig::new();

@@ -56,6 +56,21 @@ impl Rig {
         )
     }
 
+    /// A dispatch that leaves the queue's thread free, and one workgroup on each of the two helpers
+    /// until its gate is opened.
+    fn straggling(&mut self) -> (KernelDispatch, Arc<Gate>) {
+        let gate = Arc::<Gate>::default();
+        let held = Arc::clone(&gate);
+        let mut packet = self.load(Kernel::new(move |_: &Workgroup| {
+            match thread::current().name() {
+                Some("aql-cpu-pool") => held.pass(),
+                _ => held.await_arrivals(2),
+            }
+        }));
+        packet.grid[0] = 3;
+        (packet, gate)
+    }
+
     fn signal(&self, value: i64) -> &'static Signal {
         Box::leak(Signal::new(value, self.processor.event().interrupt()).into())
     }

@@ -34,23 +34,8 @@ fn packets_run_round_a_small_ring_and_need_no_signal() {
 #[test]
 fn only_the_barrier_bit_holds_a_packet_behind_a_running_one() {
     let mut rig = Rig::new();
-    let gate = Arc::<Gate>::default();
-    let held = Arc::clone(&gate);
-    // Leaves one workgroup running on each of the two helpers, and the queue's thread free.
-    let straggle = rig.load(Kernel::new(move |_: &Workgroup| {
-        match thread::current().name() {
-            Some("aql-cpu-pool") => held.pass(),
-            _ => held.await_arrivals(2),
-        }
-    }));
-    let queue = rig.queue();
-    let first = rig.submit(
-        &queue,
-        KernelDispatch {
-            grid: [3, 1, 1],
-            ..straggle
-        },
-    );
+    let ((straggle, gate), queue) = (rig.straggling(), rig.queue());
+    let first = rig.submit(&queue, straggle);
     completes(rig.submit(&queue, Barrier::NOTHING));
     let ordered = rig.submit(&queue, Barrier::DRAIN);
     stays_pending(ordered);
