@@ -32,6 +32,7 @@ impl Patient {
         let observe = |ioctl| match ioctl {
             Ioctl::Started(name) => send(Message::IoctlStarted(name.into())),
             Ioctl::Ended(errno) => send(Message::IoctlEnded(errno.unwrap_or(0))),
+            _ => {}
         };
         let verdict = match STEPS.iter().find(|step| step.name == name) {
             Some(step) => aql_kfd::observe(observe, || (step.run)(self)),
