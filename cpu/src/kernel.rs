@@ -116,7 +116,7 @@ type Body = dyn Fn(&Workgroup) + Send + Sync;
 /// }
 ///
 /// let kernel = Kernel::new(reverse).group_memory(256 * 4);
-/// assert_eq!(kernel.arguments_size(), 8);
+/// assert_eq!(kernel.argument_size(), 8);
 /// ```
 #[derive(Clone)]
 pub struct Kernel {
@@ -165,7 +165,7 @@ impl Kernel {
     }
 
     /// Where the last parameter ends.
-    pub fn arguments_size(&self) -> usize {
+    pub fn argument_size(&self) -> usize {
         self.parameters.last().map_or(0, |last| last.end)
     }
 

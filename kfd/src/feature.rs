@@ -12,10 +12,10 @@ pub enum Feature {
     VisibleMemory,
     /// The driver tries to honour [`MemoryKind::Contiguous`](crate::MemoryKind::Contiguous).
     ContiguousMemory,
-    /// [`Gpu::import_dmabuf`] takes buffers from other devices and DMA heaps.
-    DmabufImport,
-    /// [`Memory::export_dmabuf`](crate::Memory::export_dmabuf).
-    DmabufExport,
+    /// [`Gpu::import_dma_buf`] takes buffers from other devices and DMA heaps.
+    DmaBufImport,
+    /// [`Memory::export_dma_buf`](crate::Memory::export_dma_buf).
+    DmaBufExport,
     /// [`Gpu::import_movable`] and [`Memory::prefetch`](crate::Memory::prefetch).
     Prefetch,
     /// [`Gpu::copy_queue`].
@@ -42,10 +42,10 @@ impl Gpu {
             Feature::ContiguousMemory if minor < 16 => {
                 Some("contiguous VRAM needs driver interface 1.16 (Linux 6.11)")
             }
-            Feature::DmabufImport if minor < 14 || (minor == 14 && linux_version() < (6, 8)) => {
+            Feature::DmaBufImport if minor < 14 || (minor == 14 && linux_version() < (6, 8)) => {
                 Some("importing another device's dma-buf needs Linux 6.8")
             }
-            Feature::DmabufExport if minor < 12 => {
+            Feature::DmaBufExport if minor < 12 => {
                 Some("exporting a dma-buf needs driver interface 1.12 (Linux 6.4)")
             }
             Feature::Prefetch if !node.has(HSA_CAP_SVMAPI_SUPPORTED) => {

@@ -206,7 +206,7 @@ fn describe(kernel: &aql_cpu::Kernel, object: DeviceAddress) -> KernelSpec {
     KernelSpec {
         object,
         parameters: parameters.collect(),
-        argument_size: narrow(kernel.arguments_size()),
+        argument_size: narrow(kernel.argument_size()),
         group_size: kernel.group_size(),
         max_workgroup_size: aql_cpu::MAX_WORKGROUP,
         ..KernelSpec::default()

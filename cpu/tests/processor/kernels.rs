@@ -71,7 +71,7 @@ fn parameters_are_laid_out_as_in_c() {
     );
     assert_eq!(kernel.parameters(), [0..1, 8..16, 16..18, 20..32, 32..40]);
     assert_eq!(kernel.parameters()[3].start, offset_of!(Arguments, 3));
-    assert_eq!(kernel.arguments_size(), size_of::<Arguments>());
+    assert_eq!(kernel.argument_size(), size_of::<Arguments>());
 
     let mut sum = 0.0;
     let arguments = Arguments(1, 20, 300, [0.0, 0.0, 0.5], &raw mut sum);

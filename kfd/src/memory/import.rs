@@ -108,9 +108,9 @@ impl Gpu {
     /// Lets the GPU use the whole of a dma-buf, which stays alive as long as the result.
     ///
     /// Ioctls: `IMPORT_DMABUF` and `MAP_MEMORY_TO_GPU`.
-    pub fn import_dmabuf(&'static self, dmabuf: BorrowedFd<'_>) -> Result<Memory> {
+    pub fn import_dma_buf(&'static self, dmabuf: BorrowedFd<'_>) -> Result<Memory> {
         self.space.check("import")?;
-        let explain = |error: Error| match (error.os_error(), self.lacks(Feature::DmabufImport)) {
+        let explain = |error: Error| match (error.os_error(), self.lacks(Feature::DmaBufImport)) {
             (Some(Errno::EINVAL), Some(reason)) => error.because(ErrorKind::Unsupported, reason),
             (Some(Errno::EINVAL | Errno::ESPIPE), _) => error.because(
                 ErrorKind::InvalidInput,
@@ -141,8 +141,8 @@ impl Memory {
     /// Makes a dma-buf of the memory, for another device or process.
     ///
     /// Ioctl: `EXPORT_DMABUF`.
-    pub fn export_dmabuf(&self) -> Result<OwnedFd> {
-        self.gpu.require(Feature::DmabufExport, "export")?;
+    pub fn export_dma_buf(&self) -> Result<OwnedFd> {
+        self.gpu.require(Feature::DmaBufExport, "export")?;
         let imported = || {
             Error::new(
                 ErrorKind::Unsupported,

@@ -5,7 +5,7 @@ use crate::{Error, Result};
 use aql_queue::Capacity;
 
 /// How the GPU's scheduler ranks a queue against others.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum Priority {
     /// Behind all others.

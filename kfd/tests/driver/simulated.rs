@@ -115,10 +115,10 @@ fn a_dmabuf_outlives_its_exporter() {
     let outcome = Sim::new(Gpu::Gfx1100).test(|_| {
         let mut memory = gpu().allocate(MemoryKind::Device, 8192).unwrap();
         memory.write(0, &pattern(8192)).unwrap();
-        let dmabuf = memory.export_dmabuf().unwrap();
+        let dmabuf = memory.export_dma_buf().unwrap();
         drop(memory);
         assert_eq!(
-            contents(&gpu().import_dmabuf(dmabuf.as_fd()).unwrap()),
+            contents(&gpu().import_dma_buf(dmabuf.as_fd()).unwrap()),
             pattern(8192)
         );
     });

@@ -53,7 +53,8 @@ impl Memory for kfd::Memory {
     }
 
     fn export(&self) -> Result<OwnedFd> {
-        self.export_dmabuf().map_err(refusal(Feature::DmaBufExport))
+        self.export_dma_buf()
+            .map_err(refusal(Feature::DmaBufExport))
     }
 
     fn prefetch(&self, from: DeviceAddress, bytes: usize) -> Result<()> {

@@ -111,8 +111,8 @@ impl Backend for Amd {
         let needed = match feature {
             // Whether a peer reaches device memory too is known for each pair, when it is shared.
             Feature::HostImport | Feature::PeerAccess | Feature::Timestamps => return Support::Yes,
-            Feature::DmaBufImport => kfd::Feature::DmabufImport,
-            Feature::DmaBufExport => kfd::Feature::DmabufExport,
+            Feature::DmaBufImport => kfd::Feature::DmaBufImport,
+            Feature::DmaBufExport => kfd::Feature::DmaBufExport,
             Feature::VisibleDeviceMemory => kfd::Feature::VisibleMemory,
             Feature::ContiguousMemory => kfd::Feature::ContiguousMemory,
             Feature::CopyEngine => kfd::Feature::CopyDependencies,
@@ -184,7 +184,7 @@ impl Backend for Amd {
     fn import_dma_buf(&self, dma_buf: BorrowedFd<'_>) -> Result<(Box<dyn Memory>, usize)> {
         let imported = self
             .gpu
-            .import_dmabuf(dma_buf)
+            .import_dma_buf(dma_buf)
             .map_err(refusal(Feature::DmaBufImport))?;
         let size = imported.size();
         Ok((memory::wrap(imported), size))
