@@ -72,7 +72,8 @@ pub enum Error {
         len: usize,
     },
 
-    /// An argument makes no sense; the text says what would.
+    /// An argument makes no sense, which is a mistake in the caller. The text says what would, and
+    /// is for people: it may change.
     #[error("{0}")]
     Invalid(&'static str),
 
@@ -119,6 +120,11 @@ pub enum Error {
         /// An estimate of the bytes that were free.
         available: u64,
     },
+
+    /// The process or the device has no queue left, or has run out of something else that set-up
+    /// takes, such as doorbells or threads. Dropping a queue may help.
+    #[error("{0}")]
+    Exhausted(Cause),
 
     /// The program is malformed, has no form that this agent runs, or needs what it lacks.
     #[error("cannot load the program: {0}")]

@@ -8,7 +8,7 @@ use core::{array, fmt, iter};
 pub struct Lane(u16);
 
 impl Lane {
-    /// How many lanes there are.
+    /// How many lanes there are. A later version may have more.
     pub const COUNT: usize = LANES;
 
     /// Every lane.

@@ -88,7 +88,7 @@ impl Cpu {
     fn queue(&self, spec: &QueueSpec) -> Result<Arc<Queue>> {
         let options = QueueOptions::new().capacity(spec.capacity);
         let queue = self.processor.queue(options.profiling(spec.profiling));
-        Ok(queue.map_err(no_thread).map_err(Error::Setup)?.into())
+        Ok(queue.map_err(no_thread).map_err(Error::Exhausted)?.into())
     }
 }
 

@@ -72,7 +72,7 @@ impl Reactor {
             let shared = self.0.clone();
             let thread = thread::Builder::new().name("aql-reactor".into());
             thread.spawn(move || shared.run()).map_err(|error| {
-                Error::Setup(Cause::new(format!(
+                Error::Exhausted(Cause::new(format!(
                     "cannot start a thread for futures: {error}"
                 )))
             })?;

@@ -4,7 +4,7 @@
 //! references. This table turns that back into a live queue, or says that the queue has ended.
 
 use super::Track;
-use crate::{Error, Fault, Result};
+use crate::{Cause, Error, Fault, Result};
 use aql_queue::{Lane, PacketIndex, Stamp};
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
@@ -88,11 +88,13 @@ pub(super) fn state(lane: Lane) -> &'static LaneState {
 
 /// A lane for a new queue, and its last stamp so far.
 pub(super) fn take() -> Result<(Lane, Stamp)> {
-    const { assert!(Lane::COUNT == 128, "the message below names the count") };
     let lane = Lane::all().find(|&lane| state(lane).change(FREE, HEALTHY));
-    let lane = lane.ok_or(Error::Invalid(
-        "the process has 128 queues, the most there can be; drop one, or share one among threads",
-    ))?;
+    let lane = lane.ok_or_else(|| {
+        Error::Exhausted(Cause::new(format!(
+            "the process has {} queues, the most there can be; drop one, or share one among threads",
+            Lane::COUNT
+        )))
+    })?;
     Ok((lane, state(lane).ended()))
 }
 

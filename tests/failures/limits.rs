@@ -8,7 +8,9 @@ use kfd_sim::{Gpu, Inside};
 fn exhaust_queues(sim: Inside, rig: &Rig, most: usize, words: &[&str]) {
     let mut queues: Vec<_> = (0..most).map(|_| rig.queue()).collect();
     let before = sim.report().live();
-    assert_says(rig.agent.queue(), words);
+    let refused = rig.agent.queue();
+    assert!(matches!(refused, Err(Error::Exhausted(_))), "{refused:?}");
+    assert_says(refused, words);
     assert_eq!(sim.report().live(), before);
     queues.pop();
     rig.queue().wait_idle().unwrap();

@@ -228,6 +228,7 @@ fn convert(error: kfd::Error) -> Error {
             requested,
             available: available.unwrap_or(0),
         },
+        ErrorKind::Exhausted => Error::Exhausted(Cause::new(error)),
         _ => Error::Setup(Cause::new(error)),
     }
 }
