@@ -174,7 +174,14 @@ impl<T: Pod, M> Buffer<T, M> {
 
     /// Waits for the work that writes the buffer, then copies all of it out.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let mut elements = vec![T::zeroed(); self.len];
+        let mut elements = bytemuck::try_zeroed_vec(self.len).map_err(|()| {
+            let kind = MemoryKind::Host;
+            Error::OutOfMemory {
+                kind,
+                requested: (self.len * size_of::<T>()) as u64,
+                available: self.agent().budget(kind).map_or(0, |budget| budget.free),
+            }
+        })?;
         self.read(0, &mut elements)?;
         Ok(elements)
     }

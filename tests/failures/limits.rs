@@ -98,6 +98,34 @@ fn running_out_of_device_memory_or_of_room_for_scratch() {
 }
 
 #[test]
+fn a_buffer_too_large_to_copy_out_is_an_error() {
+    const SIZE: u64 = 256 << 20;
+    // This runs in a process of its own, which the limit ends with.
+    let outcome = machine().test(|_| {
+        let cpu = Agent::open(AgentKind::Cpu).unwrap();
+        let buffer = cpu.buffer::<u8>(SIZE as usize).unwrap();
+        let limit = libc::rlimit {
+            rlim_cur: 2 * SIZE - 1,
+            rlim_max: 2 * SIZE - 1,
+        };
+        // SAFETY: the call only reads `limit`.
+        assert_eq!(unsafe { libc::setrlimit(libc::RLIMIT_DATA, &limit) }, 0);
+        let copied = buffer.to_vec().map(|bytes| bytes.len());
+        assert!(
+            matches!(
+                copied,
+                Err(Error::OutOfMemory {
+                    requested: SIZE,
+                    ..
+                })
+            ),
+            "{copied:?}"
+        );
+    });
+    outcome.assert_clean();
+}
+
+#[test]
 fn rocr_in_the_process_is_named() {
     let outcome = machine().gpu(Gpu::Gfx1100).owned().test(|sim| {
         assert_says(open(), &["EBUSY", "ROCr", "separate processes"]);
