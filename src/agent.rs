@@ -185,6 +185,15 @@ impl Drop for Shared {
     }
 }
 
+/// Only clones are equal, not two agents opened on one device: buffers do not pass between those.
+impl PartialEq for Agent {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Agent {}
+
 impl fmt::Display for Agent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(

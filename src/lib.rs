@@ -67,7 +67,7 @@ pub mod cpu {
 
 pub use agent::{Agent, Limits};
 pub use aql_packets::{self as packets, DeviceAddress, Scope};
-pub use aql_queue::{PacketIndex, RingMemory};
+pub use aql_queue::{Capacity, PacketIndex, RingMemory};
 pub use bytemuck::{Pod, Zeroable};
 pub use error::{Cause, Error, Fault, FaultKind, LaunchProblem, Result};
 pub use feature::{Feature, Support};

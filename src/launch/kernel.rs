@@ -125,6 +125,16 @@ impl Kernel {
         self.0.spec.argument_size as usize
     }
 
+    /// The alignment that its argument block needs: a power of two from 16 to 256.
+    pub fn argument_align(&self) -> usize {
+        self.0.spec.argument_align.next_power_of_two().max(16) as usize
+    }
+
+    /// What a dispatch packet names it by, as `kernel_object`.
+    pub fn object(&self) -> DeviceAddress {
+        self.0.spec.object
+    }
+
     /// The bytes of group memory that it always takes. A launch's own come after them.
     pub fn group_size(&self) -> u32 {
         self.0.spec.group_size
@@ -140,8 +150,14 @@ impl Kernel {
         self.0.spec.max_workgroup_size
     }
 
+    /// The only workgroup size that it runs with, if it was compiled for one.
+    pub fn required_workgroup_size(&self) -> Option<[u32; 3]> {
+        self.0.spec.required_workgroup
+    }
+
     /// Checks a launch, lays out its arguments in `block` and returns its packet, for raw
-    /// submission. The caller sets `kernarg` to where the device sees `block`, aligned to 64 bytes.
+    /// submission. The caller sets `kernarg` to where the device sees `block`, which must be
+    /// [aligned](Self::argument_align), and keeps this kernel until the packet has completed.
     ///
     /// Nothing is tracked, and a hidden pointer to the queue is left null.
     pub fn packet(

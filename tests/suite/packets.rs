@@ -10,6 +10,8 @@ fn empty_dispatch(rig: &Rig) -> Result<(KernelDispatch, HostBuffer<u8>)> {
     let kernel = rig.kernel("empty");
     let mut block = rig.agent.host_buffer(kernel.argument_size())?;
     let packet = kernel.packet(Grid::SINGLE, (), &mut block.view_mut()?)?;
+    assert_eq!(packet.kernel_object, kernel.object());
+    assert_eq!(block.address().get() % kernel.argument_align() as u64, 0);
     Ok((
         KernelDispatch {
             kernarg: block.address(),
