@@ -9,6 +9,16 @@ struct Kernels;
 #[doc = include_str!("../docs/data-path.md")]
 struct DataPath;
 
+/// ```
+/// use aql::*;
+/// fn shared<T: Send + Sync>() {}
+/// shared::<(Agent, Module, Kernel, Program, Batch, Completion, Signal, Trace, Error)>();
+/// shared::<(Queue, SharedQueue, CopyQueue, QueueBuilder, ArgumentList, Pool)>();
+/// shared::<(Buffer<u8>, Buffer<u8, Imported<Vec<u8>>>, Slice<u8>, SliceMut<u8>)>();
+/// shared::<(View<u8>, ViewMut<u8>)>();
+/// ```
+struct EverythingCrossesThreads;
+
 /// Pins that `$wrong` does not compile where `$right` does, so that it fails for its own reason.
 macro_rules! rejects {
     ($($name:ident: $right:literal, but $wrong:literal;)*) => {$(
@@ -62,6 +72,33 @@ rejects! {
     RingOutlivesItsQueue:
         "let r = q.ring()?; r.read_index(); drop(q)",
         but "let r = q.ring()?; drop(q); r.read_index()";
+    ViewOutlivesItsBuffer:
+        "let v = b.view()?; drop(v); drop(b)",
+        but "let v = b.view()?; drop(b); drop(v)";
+    WriteThroughSharedView:
+        "b.view_mut()?[0] = 1",
+        but "b.view()?[0] = 1";
+    TwoWritersOfOneRange:
+        "let s = b.slice(..)?; let _ = (s, s)",
+        but "let s = b.slice_mut(..)?; let _ = (s, s)";
+    OwnerTakenBackWhileViewed:
+        "let i = agent.import(vec![0u8])?; let v = i.view()?; drop(v); i.into_inner()?",
+        but "let i = agent.import(vec![0u8])?; let v = i.view()?; i.into_inner()?; drop(v)";
+    ArgumentOfAForeignType:
+        "struct Mine; unsafe impl Zeroable for Mine {}",
+        but "struct Mine; impl Argument for Mine {}";
+    DeviceMemoryDeclaredVisible:
+        "struct Mine; impl Unpin for Mine {}",
+        but "struct Mine; impl HostVisible for Mine {}";
+    KernelPointerFromNothing:
+        "<u64 as Zeroable>::zeroed()",
+        but "<cpu::Global<u32> as Zeroable>::zeroed()";
+    KernelPointerSentToAThread:
+        "|p: cpu::Global<u32>| std::thread::spawn(|| 7).join().unwrap() + p.get(0)",
+        but "|p: cpu::Global<u32>| std::thread::spawn(move || p.get(0)).join().unwrap()";
+    GroupMemoryOutlivesItsWorkgroup:
+        "cpu::Kernel::new(|g: &cpu::Workgroup| { let _: &mut [u8] = g.memory(1); })",
+        but "cpu::Kernel::new(|g: &cpu::Workgroup| { let _: &'static mut [u8] = g.memory(1); })";
     ListOutlivesItsBuffer:
         "let mut l = ArgumentList::new(); l.buffer(&b); drop(l); drop(b)",
         but "let mut l = ArgumentList::new(); l.buffer(&b); drop(b); drop(l)";

@@ -55,8 +55,11 @@ macro_rules! queue {
             /// # Safety
             ///
             /// The kernel is trusted. It must stay within the buffers and ranges passed, write none
-            /// that was passed by `&`, and be free of data races: with itself, with launches it is
-            /// allowed to overlap, and with host access to its module's globals.
+            /// that was passed by `&`, use no pointer to them after it has ended, and be free of data
+            /// races: with itself, with launches that it is allowed to overlap or that other threads
+            /// submit during this call, and with host access to its module's globals. If its
+            /// [fences](Launch::fences) are relaxed, other packets' must make up for them before the
+            /// host or a copy touches its buffers.
             #[inline(always)]
             pub unsafe fn launch(
                 &$($mut)? self,
