@@ -72,12 +72,12 @@ DEVICE bool idle() {
 // The words of a dispatch packet that come before its arguments and signal.
 constexpr u32 SHAPE_WORDS = 10;
 
-// Sends the crew, if it waits at the gate, back for another job.
+// Calls the crew back, from the gate if it waits there. Then nobody reads the stage until the
+// fetcher has been to JOB_START once more.
 DEVICE void recall_crew() {
-    if (!ballot(home.last_shape[0])) return;
     stages[0].admitted = false;
-    barrier_vote(GATE, CREW_THREADS + WARP, false);
-    home.last_shape[0] = 0;
+    if (ballot(home.last_shape[0])) barrier_vote(GATE, stages[0].gate, false);
+    barrier_wait(JOB_START, CREW_THREADS + WARP);
 }
 
 // Sends the crew to the gate with the first packet. False if that is no dispatch for it.
@@ -90,8 +90,10 @@ DEVICE bool brief_crew(const Chip &chip) {
     recall_crew();
     plan(stages[0].job.launch, packet, chip, groups, CREW_THREADS, 1, 0);
     sync_warp();
-    barrier_wait(JOB_START, CREW_THREADS + WARP);
+    const Launch &launch = stages[0].job.launch;
+    stages[0].gate = min(launch.teams * launch.team_threads + WARP, CREW_THREADS) + WARP;
     stages[0].admitted = true;
+    barrier_wait(JOB_START, CREW_THREADS + WARP);
     if (lane() < SHAPE_WORDS) home.last_shape[lane()] = packet.words[lane()];
     return true;
 }
@@ -108,13 +110,14 @@ DEVICE bool run_at_home(const Chip &chip) {
     if (ballot(differs | !packet.header | lacks_arguments(packet)) && !brief_crew(chip)) return false;
 
     stages[0].job.launch.completion = completion;
+    stages[0].job.launch.timestamps = timestamps;
     mention(home.crew_busy, true);
 #pragma nounroll
     for (u32 chunk = lane(); chunk < chunks; chunk += WARP)
         stages[0].job.arguments[chunk] = load_chunk(&arguments[chunk]);
     if (timestamps) stages[0].started = nanoseconds();
     sync_warp();
-    barrier_vote(GATE, CREW_THREADS + WARP, true);
+    barrier_vote(GATE, stages[0].gate, true);
     return true;
 }
 
@@ -286,12 +289,12 @@ DEVICE void fetch(const Chip &chip) {
         }
         sync_warp();
         if (order & SERVE) serve(chip, order);
-        recall_crew();
     }
+    recall_crew();
     if (lane() == 0) {
         stages[0].job.launch.kernel = NO_KERNEL;
         announce(home.leaving, true);
-        add_release_gpu(&chip.boards[0].departures, 1);
+        add_gpu(&chip.boards[0].departures, 1);
     }
     sync_warp();
     barrier_wait(JOB_START, CREW_THREADS + WARP);

@@ -162,6 +162,7 @@ struct Stage {
     u32 *shares_done;
     Progress *progress;
     u32 seat, rank, after;
+    u32 gate;     // how many threads meet there: the teams, its keeper and a crew's finisher
     u32 admitted; // whether the gate let it run
     u64 started;
 };

@@ -65,8 +65,8 @@ DEVICE void mention(u32 &word, u32 value) {
 DEVICE void fence_gpu() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 DEVICE void fence_sys() { asm volatile("fence.acq_rel.sys;" ::: "memory"); }
 
-DEVICE void add_release_gpu(u32 *word, u32 value) {
-    asm volatile("red.release.gpu.global.add.u32 [%0], %1;" :: "l"(word), "r"(value) : "memory");
+DEVICE void add_gpu(u32 *word, u32 value) {
+    asm volatile("red.relaxed.gpu.global.add.u32 [%0], %1;" :: "l"(word), "r"(value) : "memory");
 }
 DEVICE void min_gpu(u64 *word, u64 value) {
     asm volatile("red.relaxed.gpu.global.min.u64 [%0], %1;" :: "l"(word), "l"(value) : "memory");

@@ -65,6 +65,7 @@ DEVICE void find_share(const Chip &chip, Stage &stage) {
     stage.seat = last_seat = seat;
     stage.rank = next_share[seat] - stage.job.launch.first_share;
     stage.after = share.after;
+    stage.gate = min(stage.job.launch.teams * stage.job.launch.team_threads + WARP, THREADS);
     stage.admitted = true;
 }
 
@@ -73,14 +74,14 @@ DEVICE void find_share(const Chip &chip, Stage &stage) {
 DEVICE bool admit(const Chip &chip, Stage &stage) {
     const u32 *shares_done = stage.shares_done;
     bool timestamps = stage.job.launch.timestamps;
-    u32 after = stage.after, seen = after;
+    u32 gate = stage.gate, after = stage.after, seen = after;
     for (;;) {
 #pragma nounroll
         for (u32 polls = 0; polls < EAGER_POLLS; polls++) {
             seen = load_ordered_gpu(shares_done);
             if (!ballot(reached(seen, after))) continue;
             if (timestamps) stage.started = nanoseconds();
-            barrier_vote(GATE, THREADS, true);
+            barrier_vote(GATE, gate, true);
             if (lane() == stage.seat) next_share[lane()] += workers(chip);
             return true;
         }
@@ -91,7 +92,7 @@ DEVICE bool admit(const Chip &chip, Stage &stage) {
             u32 others = offers(chip, false, share) & ~(1 << stage.seat);
             if (runnable(chip, others, share)) {
                 stage.admitted = false;
-                return barrier_vote(GATE, THREADS, false);
+                return barrier_vote(GATE, gate, false);
             }
         }
     }

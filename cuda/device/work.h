@@ -6,16 +6,16 @@
 // The warp that reports a job done. Small jobs leave it free, so it is ready the moment they end.
 constexpr u32 FINISHER = CREW_THREADS / WARP - 1;
 
-// Runs this thread's part of the block's share, if the gate lets it. `gate` is the number of
+// Runs a team thread's part of the block's share, if the gate lets it. `gate` is the number of
 // threads that meet there, or 0 for the scout, which has been already.
 DEVICE void run(const Launch &launch, u32 rank, u32 gate) {
     u32 team = 0, item = thread();
     if (item >= launch.team_threads) {
-        team = launch.teams == 1 ? 1 : small_quotient(item, launch.team_threads);
+        team = small_quotient(item, launch.team_threads);
         item -= team * launch.team_threads;
     }
     u32 group = team * launch.shares + rank;
-    if (team >= launch.teams || group >= launch.total_groups) {
+    if (group >= launch.total_groups) {
         if (gate) barrier_vote(GATE, gate, false);
         return;
     }
@@ -52,21 +52,22 @@ DEVICE void run(const Launch &launch, u32 rank, u32 gate) {
 DEVICE void finish_share(Stage &stage) {
     Progress *progress = stage.progress;
     u32 *counter = lane() ? &progress->shares_left : stage.shares_done, step = lane() ? -1 : 1;
-    bool timestamps = stage.job.launch.timestamps, counts = stage.admitted && lane() < 2;
+    bool timestamps = stage.job.launch.timestamps, counts = lane() < 2;
     barrier_wait(JOB_END, THREADS);
-    if (!counts) return;
-    if (timestamps) {
+    counts &= stage.admitted;
+    if (timestamps && counts) {
         min_gpu(&progress->start, stage.started);
         max_gpu(&progress->end, nanoseconds());
     }
-    add_release_gpu(counter, step);
+    fence_gpu();
+    if (counts) add_gpu(counter, step);
 }
 
-DEVICE void finish_at_home(Stage &stage) {
+DEVICE void finish_at_home(Stage &stage, u32 threads) {
     Signal *signal = stage.job.launch.completion;
     bool timestamps = stage.job.launch.timestamps, pooled = in_pool(signal);
     bool leads = stage.admitted && lane() == 0;
-    barrier_wait(JOB_END, CREW_THREADS);
+    barrier_wait(JOB_END, threads);
     if (!leads) return;
     if (signal) {
         if (timestamps) stamp(signal, stage.started, nanoseconds());
@@ -83,21 +84,26 @@ DEVICE void work(const Chip &chip) {
     u32 address = shared_address(&stages[0]);
     for (;;) {
         Stage &stage = *(Stage *)(__attribute__((address_space(3))) Stage *)(u64)address;
-        u32 threads = at_home ? CREW_THREADS + WARP : THREADS;
+        const Launch &launch = stage.job.launch;
         if (scouts) find_share(chip, stage);
         sync_warp();
-        if (!repeats) barrier_wait(JOB_START, threads);
-        if (stage.job.launch.kernel == NO_KERNEL) return;
+        if (at_home && !repeats) barrier_wait(JOB_START, CREW_THREADS + WARP); // see recall_crew
+        if (!repeats) barrier_wait(JOB_START, at_home ? CREW_THREADS + WARP : THREADS);
+        if (launch.kernel == NO_KERNEL) return;
 
-        if (!scouts || admit(chip, stage))
-            run(stage.job.launch, at_home ? 0 : stage.rank, scouts ? 0 : threads);
-        if (at_home) {
-            // The crew expects its last launch again, and goes straight to the gate.
-            repeats = ballot(stage.admitted);
-            finishes ? finish_at_home(stage) : barrier_arrive(JOB_END, CREW_THREADS);
-        } else {
+        // Spare warps keep away from the gate, where they would slow the others' start.
+        bool in_team = ballot(thread() < launch.teams * launch.team_threads);
+        if ((!scouts || admit(chip, stage)) && in_team)
+            run(launch, at_home ? 0 : stage.rank, scouts ? 0 : stage.gate);
+        if (!at_home) {
             finishes ? finish_share(stage) : barrier_arrive(JOB_END, THREADS);
             address ^= shared_address(&stages[0]) ^ shared_address(&stages[1]);
+        } else if (in_team || finishes) {
+            u32 gate = stage.gate;
+            if (!in_team) barrier_vote(GATE, gate, false);
+            // The crew expects its last launch again, and goes straight back to the gate.
+            repeats = ballot(stage.admitted);
+            finishes ? finish_at_home(stage, gate - WARP) : barrier_arrive(JOB_END, gate - WARP);
         }
     }
 }
