@@ -35,7 +35,8 @@ DEVICE u32 fetch_published(const Seat &seat, u32 index, u32 count) {
     }
     u32 word = load_ordered_sys(seat_word(seat));
 #pragma unroll
-    for (u32 i = 0; i < 4; i++) home.fetched[i * 8 + lane() / 4].packet.chunks[lane() % 4] = chunks[i];
+    for (u32 i = 0; i < 4; i++)
+        home.fetched[i * 8 + lane() / 4].packet.chunks[lane() % 4] = chunks[i];
     return word;
 }
 
@@ -107,7 +108,8 @@ DEVICE bool run_at_home(const Chip &chip) {
     Signal *completion = packet.completion;
     bool timestamps = home.queue.timestamps;
     bool differs = (word < SHAPE_WORDS) & (packet.words[word] != home.last_shape[word]);
-    if (ballot(differs | !packet.header | lacks_arguments(packet)) && !brief_crew(chip)) return false;
+    if (ballot(differs | !packet.header | lacks_arguments(packet)) && !brief_crew(chip))
+        return false;
 
     stages[0].job.launch.completion = completion;
     stages[0].job.launch.timestamps = timestamps;
@@ -126,7 +128,8 @@ DEVICE bool run_at_home(const Chip &chip) {
 // packet the fetcher holds back, for a short kernel's run and then for the host's reaction.
 constexpr u32 SHORT_RUN = 12000, SLOWEST_REACTION = 2000; // in cycles
 DEVICE void hold_back() {
-    // The wait creeps down while the first poll finds the next packet, and jumps when only the second does.
+    // The wait creeps down while the first poll finds the next packet, and jumps when only the
+    // second does.
     u32 reaction = home.reaction, misses = home.misses;
     if (misses == 0) reaction -= min(reaction, 4);
     if (misses == 1) reaction = min(reaction + 96, SLOWEST_REACTION);
@@ -182,7 +185,8 @@ DEVICE void deal(Board &board, u32 count, u32 shares, u32 first_share) {
     };
     if (shares == 1) put(first_share, after, job);
     for (u32 wide = ballot(shares > 1); wide; wide &= wide - 1) {
-        u32 from = lowest(wide), first = from_lane(from, first_share), all = from_lane(from, shares);
+        u32 from = lowest(wide), first = from_lane(from, first_share);
+        u32 all = from_lane(from, shares);
         u32 its_after = from_lane(from, after), its_job = from_lane(from, job);
 #pragma nounroll
         for (u32 share = lane(); share < all; share += WARP) put(first + share, its_after, its_job);
@@ -218,8 +222,8 @@ DEVICE u32 issue(const Chip &chip, u32 count) {
     u32 shares = dispatch ? min(groups, workers(chip)) : 0;
     u32 first_share = home.dealt + running_sum(shares) - shares;
     if (dispatch)
-        plan(board.jobs[(home.issued + lane()) % JOBS].launch, packet, chip, groups, THREADS, shares,
-             first_share);
+        plan(board.jobs[(home.issued + lane()) % JOBS].launch, packet, chip, groups, THREADS,
+             shares, first_share);
     copy_arguments(board.jobs, home.issued, count, dispatch ? packet.kernel.argument_chunks : 0);
     deal(board, count, shares, first_share);
     return count;

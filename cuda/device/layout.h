@@ -75,7 +75,8 @@ static_assert(sizeof(Seat) == 640);
 
 // ---- Device memory ----
 
-// A dispatch, worked out for the blocks that run it. src/ptx/job.rs reads it too.
+// A dispatch, worked out for the blocks that run it. workgroups.ptx and src/ptx/rewrite.rs know
+// its offsets.
 struct alignas(16) Launch {
     u32 size[3], kernel;
     u32 groups[3], total_groups;

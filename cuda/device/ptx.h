@@ -101,7 +101,7 @@ DEVICE u32 from_lane(u32 lane, u32 value) {
     return __nvvm_shfl_sync_idx_i32(ALL_LANES, value, lane, WARP - 1);
 }
 
-// Volatile, or the compiler would keep everything derived from it in registers, of which there are 32.
+// Volatile, or the compiler would keep all that derives from it in the few registers there are.
 DEVICE u32 thread() {
     u32 id;
     asm volatile("mov.u32 %0, %%tid.x;" : "=r"(id));

@@ -1,4 +1,4 @@
-// The last warp of a worker, which finds the block's next share. Each lane watches one seat's board.
+// The last warp of a worker, which finds the block's next share. Each lane watches one board.
 #pragma once
 #include "layout.h"
 
@@ -13,7 +13,8 @@ DEVICE u32 offers(const Chip &chip, bool acquire, Share &share) {
     u32 next = next_share[lane()];
     const u64 *entry = &chip.boards[lane()].shares[next % SHARES];
     u64 word = 0;
-    if (lane() < chip.seat_count) word = acquire ? load_ordered_gpu(entry) : load_relaxed_gpu(entry);
+    if (lane() < chip.seat_count)
+        word = acquire ? load_ordered_gpu(entry) : load_relaxed_gpu(entry);
     share = __builtin_bit_cast(Share, word);
     return ballot(share.lap == lap_of(next));
 }

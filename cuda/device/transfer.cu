@@ -1,4 +1,4 @@
-// Copy and fill as ordinary kernels of one workgroup, so that they go through a queue like any other.
+// Copy and fill as ordinary kernels of one workgroup, which go through a queue like any other.
 #include "layout.h"
 
 DEVICE u32 item() { return __nvvm_read_ptx_sreg_tid_x(); }

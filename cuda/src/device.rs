@@ -60,8 +60,8 @@ impl Device {
         self.gpu.is_running()
     }
 
-    /// One moment, by the GPU's clock in nanoseconds and by the host's. They agree to about two
-    /// microseconds.
+    /// One moment, by the GPU's clock in nanoseconds and by the host's. The host's is late by one
+    /// write across the bus.
     pub fn clock(&self) -> Result<(u64, Instant), Error> {
         let (mut resident, began) = (self.gpu.lock()?, Instant::now());
         let mut samples = Vec::new();
