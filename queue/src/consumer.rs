@@ -63,6 +63,7 @@ impl<'m> Consumer<'m> {
     pub fn pop(&mut self) -> Option<Packet> {
         let packet = self.peek()?;
         self.ring.free(self.next);
+        self.ring.prefetch(self.next, self.end);
         self.next = self.next.after(1);
         Some(packet)
     }

@@ -121,8 +121,8 @@ impl RingMemory<'_> {
         slot.head.store(packet.words()[0] as u32, Ordering::Release);
     }
 
-    /// Gets a slot soon after `next` ready for writing, if it is before `limit` and so is free. The
-    /// fence before each doorbell would otherwise wait for one cache miss after another.
+    /// Gets a slot soon after `next` ready for writing, if it is before `limit` and so is this side's
+    /// to write. Both sides write every slot, so each would otherwise miss on one after another.
     #[inline(always)]
     pub(crate) fn prefetch(&self, next: PacketIndex, limit: PacketIndex) {
         let ahead = next.after(PREFETCH_DISTANCE);

@@ -53,7 +53,7 @@ mod real {
             }
         }
 
-        /// Starts taking the slot's cache line from the processor, which was the last to write it.
+        /// Starts taking the slot's cache line from the other side, which was the last to write it.
         #[inline(always)]
         pub(crate) fn prefetch(&self) {
             #[cfg(target_arch = "x86_64")]
@@ -70,11 +70,14 @@ mod real {
         /// Nobody else may be accessing the body.
         #[inline(always)]
         pub(crate) unsafe fn write_body(&self, packet: &Packet) {
-            let [first, rest @ ..] = *packet.words();
+            // Word by word, so that a packet goes from registers to the slot and not through the stack.
+            let [first, a, b, c, d, e, f, g] = *packet.words();
             // SAFETY: the caller has the body to itself.
             unsafe {
                 self.second.get().write((first >> 32) as u32);
-                self.rest.get().write(rest);
+                let rest = &mut *self.rest.get();
+                [rest[0], rest[1], rest[2], rest[3]] = [a, b, c, d];
+                [rest[4], rest[5], rest[6]] = [e, f, g];
             }
         }
 

@@ -38,6 +38,8 @@ pub struct Timeline {
     published: NonNull<AtomicU64>,
     /// Whether each armed signal completes only after all earlier packets.
     ordered: Box<[AtomicBool]>,
+    /// For each slot, where the last batch that started in it ended.
+    batch_ends: Box<[AtomicU64]>,
     reusable: AtomicU64,
     retired: CachePadded<AtomicU64>,
     sleepers: AtomicU32,
@@ -78,6 +80,7 @@ impl Timeline {
             ordered: (0..capacity.get())
                 .map(|_| AtomicBool::new(false))
                 .collect(),
+            batch_ends: (0..capacity.get()).map(|_| AtomicU64::new(0)).collect(),
             reusable: AtomicU64::new(0),
             retired: AtomicU64::new(0).into(),
             sleepers: AtomicU32::new(0),
@@ -131,6 +134,14 @@ impl Timeline {
         self.address(index)
     }
 
+    /// Arms one signal for a batch of `packets` slots from `first` on, whose last packet names it
+    /// and has the barrier bit. Retiring the batch then looks at no other.
+    #[inline]
+    pub fn arm_batch(&self, first: PacketIndex, packets: usize) -> DeviceAddress {
+        self.batch_ends[self.capacity.slot(first)].store(first.after(packets).0, Ordering::Relaxed);
+        self.arm(first, true)
+    }
+
     /// Whether the work armed at `index` has finished. Earlier work may not have.
     #[inline]
     pub fn is_complete(&self, index: PacketIndex) -> bool {
@@ -146,7 +157,14 @@ impl Timeline {
         let lap = from.after(self.capacity.get());
         let mut next = from;
         while next < published.min(goal).min(lap) && self.signal(next).value() == 0 {
-            next = next.after(1);
+            // An end left by an earlier lap is behind `next`, and one from a later lap beyond `lap`.
+            let end =
+                PacketIndex(self.batch_ends[self.capacity.slot(next)].load(Ordering::Relaxed));
+            next = if next < end && end <= lap {
+                end
+            } else {
+                next.after(1)
+            };
         }
         if next == lap {
             // No signal is armed, so the rest are raw packets.

@@ -125,13 +125,18 @@ fn batch_holds_all_its_slots_with_one_signal() {
     let mut queue = Queue::new(&mut ring);
     let producer = &mut &mut queue.producer;
     let slots = producer.reserve_before(4, queue.signals.bound()).unwrap();
-    queue.signals.arm(slots.next_index(), true);
+    queue.signals.arm_batch(slots.next_index(), 4);
     slots.publish();
     drain(&mut queue.consumer);
     assert_eq!(queue.frontier(3).unwrap(), [0]);
     assert_eq!((queue.retire(), queue.launch(true)), (0, None));
     queue.complete(0);
     assert_eq!((queue.retire(), queue.launch(true)), (4, Some(4)));
+    // The batch's end means nothing on the next lap.
+    assert_eq!(queue.launch(true), Some(5));
+    drain(&mut queue.consumer);
+    queue.complete(4);
+    assert_eq!(queue.retire(), 5);
 }
 
 #[test]

@@ -123,7 +123,7 @@ macro_rules! queue {
                 packet: impl Into<Packet>,
             ) -> Result<PacketIndex> {
                 // SAFETY: the caller vouches for the packet.
-                unsafe { self.submitter().packets(&[packet.into()]) }
+                unsafe { self.submitter().packet(packet.into()) }
             }
 
             /// Publishes all of `packets`, or none, with one doorbell, and returns the first index.

@@ -59,9 +59,10 @@ impl<P: Mode> Submitter<'_, P> {
         let (core, track) = (self.core, &*self.core.track);
         let mut claimed = false;
         let barrier = needs_barrier(&batch.packets[steps.clone()]);
-        let first = self.publish_tracked(steps.len() + usize::from(barrier), |slots| {
+        let packets = steps.len() + usize::from(barrier);
+        let first = self.publish_tracked(packets, |slots| {
             let first = slots.next_index();
-            let completion = track.arm(first, true, batch.kernels[steps.start].label());
+            let completion = track.arm_batch(first, packets, batch.kernels[steps.start].label());
             for (resource, access) in batch.resources() {
                 Self::record(track.lane, resource, track.stamp(first), access);
             }

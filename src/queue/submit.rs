@@ -160,7 +160,7 @@ impl<'q, P: Mode> Submitter<'q, P> {
         let (core, track) = (self.core, &*self.core.track);
         let lane = track.lane;
         let mut packet = kernel.check(core.agent, launch, arguments)?;
-        track.alive()?;
+        core.track.alive()?;
         if !core.is_ready_for(kernel.needs()) {
             self.admit(kernel)?;
         }
@@ -199,6 +199,22 @@ impl<'q, P: Mode> Submitter<'q, P> {
             },
         )?;
         Ok(track.completion(index))
+    }
+
+    /// # Safety
+    ///
+    /// The packet must be sound to run.
+    #[inline(always)]
+    pub(super) unsafe fn packet(&mut self, packet: Packet) -> Result<PacketIndex> {
+        self.core.track.alive()?;
+        self.publish(
+            1,
+            || PacketIndex::MAX,
+            #[inline(always)]
+            |slots| {
+                slots.push(packet);
+            },
+        )
     }
 
     /// # Safety

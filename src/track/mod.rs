@@ -52,6 +52,8 @@ pub(crate) struct Track {
 /// A queue's ownership of its [`Track`]. Dropping it ends the queue.
 pub(crate) struct Owner {
     track: Arc<Track>,
+    /// The track's, one load nearer to every submit.
+    state: &'static LaneState,
     /// Whether all of the queue's work is known to have finished.
     pub(crate) drained: bool,
     /// Memory that the device may use until it has stopped, such as arguments.
@@ -105,10 +107,21 @@ impl Owner {
         });
         track.state.install(Some(track.clone()));
         Ok(Self {
+            state: track.state,
             track,
             drained: false,
             retained: None,
         })
+    }
+
+    /// Fails if the queue is known to be dead.
+    #[inline(always)]
+    pub(crate) fn alive(&self) -> Result<()> {
+        if self.state.is_healthy() {
+            Ok(())
+        } else {
+            Err(self.cause_of_death())
+        }
     }
 }
 
@@ -173,10 +186,26 @@ impl Track {
         ordered: bool,
         label: Label,
     ) -> crate::DeviceAddress {
+        self.label(index, label);
+        self.timeline.arm(index, ordered)
+    }
+
+    /// Arms one signal for the reserved slots of a batch, and returns its address.
+    pub(crate) fn arm_batch(
+        &self,
+        first: PacketIndex,
+        packets: usize,
+        label: Label,
+    ) -> crate::DeviceAddress {
+        self.label(first, label);
+        self.timeline.arm_batch(first, packets)
+    }
+
+    #[inline(always)]
+    fn label(&self, index: PacketIndex, label: Label) {
         if let Some(labels) = &self.labels {
             labels.set(index, label);
         }
-        self.timeline.arm(index, ordered)
     }
 
     /// Whether the work at `index`, and all before it, has finished.

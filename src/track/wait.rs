@@ -11,6 +11,10 @@ use std::time::{Duration, Instant};
 /// Polls between two looks at the clock and at the fault words.
 const SPINS: u32 = 512;
 
+/// How many slots a wait for room hopes to find free, and its pause between two looks.
+const ROOM_AHEAD: u64 = 32;
+const ROOM_SPINS: u32 = 128;
+
 /// How long a wait spins before it sleeps: about the cost of a sleep and its interrupt, many times.
 const SPIN_TIME: Duration = Duration::from_micros(200);
 
@@ -118,7 +122,10 @@ impl Track {
             PacketIndex::MAX => bound,
             _ => self.timeline.reclaim(packets, lanes::has_passed),
         };
-        if bound < reclaim() {
+        // One who waits anyway lets the device get ahead. Taking each slot as it comes free would
+        // have the two fight over every cache line.
+        let enough = if patience.is_some() { ROOM_AHEAD } else { 1 };
+        if reclaim().get() - bound.get() >= enough {
             return Ok(());
         }
         let wanted = || self.timeline.published().after(packets);
@@ -131,7 +138,10 @@ impl Track {
         if started.get_or_insert_with(Instant::now).elapsed() > timeout {
             return Err(Error::Timeout(timeout));
         }
-        let ready = || wanted() <= reclaim() && has_room();
+        let ready = || {
+            (0..ROOM_SPINS).for_each(|_| hint::spin_loop());
+            wanted() <= reclaim() && has_room()
+        };
         self.wait_on_timeline(self.policy, ready, || self.timeline.retired())
     }
 
