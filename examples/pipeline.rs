@@ -1,14 +1,15 @@
 //! A whole job: streams a file through a device whose buffers are much smaller than it.
 //!
 //! ```text
-//! cargo run --release --example pipeline -- [AGENT] [SIZE]      such as: cuda 1G
+//! cargo run --release --example pipeline -- [AGENT] [SIZE] [lockstep]      such as: cuda 1G
 //! ```
 //!
 //! The file, which the program makes up, holds rows of 64 numbers. Each tile of rows is uploaded,
 //! goes through two dependent kernels, `y = x × weights + x`, and is downloaded. The three stages
 //! have a queue each, and tiles use two sets of buffers in turn, so one tile is uploaded while the
 //! last is computed and the one before it downloaded. The host only queues commands: it touches no
-//! data and makes no system call.
+//! data and makes no system call. With `lockstep` it waits after every stage instead, which shows
+//! what ordering on the device saves.
 
 use aql::{
     Agent, AgentKind, Buffer, Completion, CopyQueue, Grid, HostBuffer, Imported, Kernel, Queue,
@@ -47,23 +48,30 @@ struct Pipeline {
     product: Buffer<f32>,
     /// Two sets of a tile's input and output.
     sets: [[Buffer<f32>; 2]; 2],
+    lockstep: bool,
 }
 
 impl Pipeline {
-    fn new(agent: &Agent, weights: &[f32], tile_rows: usize) -> aql::Result<Self> {
+    fn new(agent: &Agent, weights: &[f32], tile_rows: usize, lockstep: bool) -> aql::Result<Self> {
         let module = agent.load(&aql_kernels::program())?;
         // When a long file fills a ring, the host spins until there is room.
         let options = agent.queue_builder().wait_when_full(true).wait(Wait::Spin);
         let tile = || agent.buffer(tile_rows * WIDTH);
+        // A first command shows that an engine works before a whole job depends on it.
+        let copy_queue = || {
+            let mut queue = options.build_copy()?;
+            queue.barrier()?.wait().map(|()| queue)
+        };
         Ok(Self {
-            upload: options.build_copy()?,
+            upload: copy_queue()?,
             compute: options.build()?,
-            download: options.build_copy()?,
+            download: copy_queue()?,
             matmul: module.kernel("matmul")?,
             add: module.kernel("vector_add")?,
             weights: agent.buffer_from(weights)?,
             product: tile()?,
             sets: [[tile()?, tile()?], [tile()?, tile()?]],
+            lockstep,
         })
     }
 
@@ -74,14 +82,15 @@ impl Pipeline {
         output: &mut HostBuffer<f32>,
         schedule: Schedule,
     ) -> aql::Result<Completion> {
-        let tile = self.product.len();
+        let (tile, lockstep) = (self.product.len(), self.lockstep);
+        let pace = |stage: Completion| if lockstep { stage.wait() } else { Ok(()) };
         for (number, start) in (0..input.len()).step_by(tile).enumerate() {
             let [x, y] = &mut self.sets[number % 2];
             let len = tile.min(input.len() - start);
             let (rows, width) = (len / WIDTH, WIDTH as u32);
 
-            self.upload
-                .copy(x.slice_mut(..len)?, input.slice(start..start + len)?)?;
+            let from = input.slice(start..start + len)?;
+            pace(self.upload.copy(x.slice_mut(..len)?, from)?)?;
             // SAFETY: both kernels stay within the first `len` elements of each tile and within the
             // weights, and write only the buffer passed by `&mut`.
             unsafe {
@@ -96,12 +105,13 @@ impl Pipeline {
                 );
                 self.compute.launch(&self.matmul, blocks, arguments)?;
                 let arguments = (&self.product, &*x, &mut *y, len as u32);
-                self.compute
-                    .launch(&self.add, Grid::linear(len, 256), arguments)?;
+                let items = Grid::linear(len, 256);
+                pace(self.compute.launch(&self.add, items, arguments)?)?;
             }
             let downloaded = self
                 .download
                 .copy(output.slice_mut(start..start + len)?, y.slice(..len)?)?;
+            pace(downloaded)?;
             if schedule == Schedule::Serial {
                 self.upload.after([downloaded])?;
             }
@@ -122,13 +132,15 @@ fn main() -> Result<(), Box<dyn Error>> {
         "256M"
     };
     let bytes = parse_size(arguments.next().as_deref().unwrap_or(default));
-    run(
-        &agent,
-        bytes.ok_or("usage: pipeline [AGENT] [SIZE], with a size such as 512K, 64M or 1G")?,
-    )
+    match (bytes, arguments.next().as_deref()) {
+        (Some(bytes), mode @ (None | Some("lockstep"))) => run(&agent, bytes, mode.is_some()),
+        _ => {
+            Err("usage: pipeline [AGENT] [SIZE] [lockstep], with a size such as 512K or 1G".into())
+        }
+    }
 }
 
-pub(crate) fn run(agent: &Agent, bytes: usize) -> Result<(), Box<dyn Error>> {
+pub(crate) fn run(agent: &Agent, bytes: usize, lockstep: bool) -> Result<(), Box<dyn Error>> {
     let rows = bytes.div_ceil(ROW_BYTES);
     let tile_rows = rows.div_ceil(TILES).min(MAX_TILE_BYTES / ROW_BYTES);
     let (tiles, tile_bytes) = (rows.div_ceil(tile_rows), tile_rows * ROW_BYTES);
@@ -144,7 +156,7 @@ pub(crate) fn run(agent: &Agent, bytes: usize) -> Result<(), Box<dyn Error>> {
     );
     let expected = on_host(bytemuck::cast_slice(&file.view()?), &weights);
     let mut output = agent.host_buffer(input.len())?;
-    let mut pipeline = Pipeline::new(agent, &weights, tile_rows)?;
+    let mut pipeline = Pipeline::new(agent, &weights, tile_rows, lockstep)?;
 
     let mut best = [Duration::MAX; 2];
     for _ in 0..TIMED_RUNS {

@@ -54,7 +54,9 @@ fn every_ioctl_is_explained_on_every_simulated_gpu() {
 
 /// The last tile is shorter than the others.
 fn stream_a_small_file() {
-    pipeline::run(&Agent::best().unwrap(), 20_000).unwrap();
+    for lockstep in [false, true] {
+        pipeline::run(&Agent::best().unwrap(), 20_000, lockstep).unwrap();
+    }
 }
 
 #[test]
