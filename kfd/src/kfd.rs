@@ -6,7 +6,7 @@
 use crate::diagnose::open_device;
 use crate::event::{EventPage, FaultEvents, Wakeup};
 use crate::fork::PerProcess;
-use crate::memory::AddressSpace;
+use crate::memory::{AddressSpace, acquire_vm};
 use crate::sys::*;
 use crate::{Error, ErrorKind, Gpu, Node, Result, Topology, lock};
 use nix::errno::Errno;
@@ -89,7 +89,7 @@ impl Kfd {
     /// | Ioctl | Why |
     /// |---|---|
     /// | `GET_PROCESS_APERTURES_NEW` | Where group and private memory appear |
-    /// | `ACQUIRE_VM` | The render node's GPU address space becomes the process's |
+    /// | `ACQUIRE_VM` | The render node's GPU address space becomes the process's; every GPU's before Linux 6.5, or with XNACK on |
     /// | `SET_MEMORY_POLICY` | Sets up those apertures, and keeps the GPU awake |
     /// | `RUNTIME_ENABLE` | Has queue errors reported; once, where the driver can |
     /// | `ALLOC_MEMORY_OF_GPU`, `MAP_MEMORY_TO_GPU` | The page through which GPUs set events |
@@ -104,14 +104,10 @@ impl Kfd {
             return Ok(gpu);
         }
 
-        let space = match progress.spaces.iter().find(|space| space.node == node) {
-            Some(space) => *space,
-            None => {
-                let space = forever(AddressSpace::acquire(self, node).map_err(conflict)?);
-                progress.spaces.push(space);
-                space
-            }
-        };
+        let space = self.space(progress, node).map_err(conflict)?;
+        if progress.gpus.is_empty() && self.needs_every_space() {
+            self.acquire_the_rest(progress);
+        }
         self.driver.call(SetMemoryPolicy {
             gpu_id: node.gpu_id(),
             default_policy: KFD_IOC_CACHE_POLICY_NONCOHERENT,
@@ -138,6 +134,39 @@ impl Kfd {
         let gpu = forever(Gpu::new(space, faults, wakeup)?);
         progress.gpus.push(gpu);
         Ok(gpu)
+    }
+
+    fn space(
+        &'static self,
+        progress: &mut Progress,
+        node: &'static Node,
+    ) -> Result<&'static AddressSpace> {
+        if let Some(space) = progress.spaces.iter().find(|space| space.node == node) {
+            return Ok(space);
+        }
+        let space = forever(AddressSpace::acquire(self, node)?);
+        progress.spaces.push(space);
+        Ok(space)
+    }
+
+    /// Whether the kernel would follow a null pointer for a GPU that the process has not acquired.
+    ///
+    /// `restore_process_queues_cpsch` does after any eviction, until the debugger interface gave it
+    /// a check. With XNACK on, so does `svm_range_unmap_from_gpus`. Otherwise unused GPUs are best
+    /// left alone, since a shortage of their memory would evict this process's queues everywhere.
+    fn needs_every_space(&self) -> bool {
+        self.minor < RUNTIME_ENABLE_MINOR || self.xnack
+    }
+
+    /// As in libhsakmt, hidden and unsupported GPUs count too. One that refuses cannot be helped.
+    fn acquire_the_rest(&'static self, progress: &mut Progress) {
+        for node in self.topology.gpus() {
+            let _ = self.space(progress, node);
+        }
+        for (gpu_id, render_node) in self.topology.unusable() {
+            // The driver keeps the file open.
+            let _ = acquire_vm(&self.driver, gpu_id, &render_node);
+        }
     }
 
     /// Otherwise firmware reports them itself, in the queue's inactive signal.

@@ -11,7 +11,7 @@ mod transfer;
 pub(crate) use allocation::{Allocation, flags};
 pub use budget::Budget;
 pub(crate) use mapping::Mapping;
-pub(crate) use space::AddressSpace;
+pub(crate) use space::{AddressSpace, acquire_vm};
 pub(crate) use transfer::Transfers;
 
 use crate::{ErrorKind, Feature, Gpu, Result};

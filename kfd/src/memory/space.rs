@@ -7,6 +7,7 @@ use aql_packets::DeviceAddress;
 use std::fmt;
 use std::fs::File;
 use std::os::fd::AsRawFd;
+use std::path::Path;
 use std::sync::OnceLock;
 
 pub(crate) struct AddressSpace {
@@ -22,11 +23,7 @@ impl AddressSpace {
     /// Once this has succeeded for a GPU, it never can again in the same process.
     pub(crate) fn acquire(kfd: &'static Kfd, node: &'static Node) -> Result<Self> {
         let apertures = apertures(kfd, node)?;
-        let render = open_device(&node.render_node())?;
-        kfd.driver.call(AcquireVm {
-            drm_fd: render.as_raw_fd() as u32,
-            gpu_id: node.gpu_id(),
-        })?;
+        let render = acquire_vm(&kfd.driver, node.gpu_id(), &node.render_node())?;
         let fault = OnceLock::new();
         Ok(Self {
             kfd,
@@ -57,6 +54,14 @@ impl AddressSpace {
     pub(crate) fn kill(&self, fault: Fault) {
         let _ = self.fault.set(fault);
     }
+}
+
+/// Opens a GPU's render node, and makes that file's address space the process's.
+pub(crate) fn acquire_vm(driver: &Driver, gpu_id: u32, render_node: &Path) -> Result<File> {
+    let render = open_device(render_node)?;
+    let drm_fd = render.as_raw_fd() as u32;
+    driver.call(AcquireVm { drm_fd, gpu_id })?;
+    Ok(render)
 }
 
 fn apertures(kfd: &Kfd, node: &Node) -> Result<Apertures> {

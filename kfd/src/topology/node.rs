@@ -70,11 +70,9 @@ impl Node {
         let malformed = |what| refuse(ErrorKind::UnsupportedGpu, what);
         let shape = Shape::new(target, &properties)
             .ok_or_else(|| malformed("its compute unit figures are absent or out of range"))?;
-        let gpu_id = sysfs::read(&folder.join("gpu_id"))?.trim().parse().ok();
         Ok(Self {
             index,
-            gpu_id: (gpu_id.filter(|&id| id != 0)).ok_or_else(|| malformed("it has no gpu_id"))?,
-
+            gpu_id: gpu_id(folder)?.ok_or_else(|| malformed("it has no gpu_id"))?,
             bank: Properties::read(&folder.join("mem_banks/0")).unwrap_or_default(),
             properties,
             shape,
@@ -183,6 +181,11 @@ impl Node {
     pub(crate) fn has(&self, capability: u32) -> bool {
         self.properties.word("capability") & capability != 0
     }
+}
+
+pub(super) fn gpu_id(folder: &Path) -> Result<Option<u32>> {
+    let id = sysfs::read(&folder.join("gpu_id"))?.trim().parse().ok();
+    Ok(id.filter(|&id| id != 0))
 }
 
 pub(super) fn uuid(properties: &Properties) -> Option<String> {

@@ -56,6 +56,23 @@ fn set_up_makes_the_documented_ioctls_and_no_others() {
 }
 
 #[test]
+fn only_an_old_kernel_has_every_gpu_acquired() {
+    for interface in [Interface::Linux6_1, Interface::Linux6_12] {
+        let sim = Sim::new(Gpu::Gfx90a).gpu(Gpu::Gfx90a).gpu(Gpu::Gfx1030);
+        let sim = sim.interface(interface).env("ROCR_VISIBLE_DEVICES", "0,1");
+        let outcome = sim.test(|_| {
+            let (kfd, ioctls) = (Kfd::open().unwrap(), trace(gpu).1);
+            let count = ioctls.iter().filter(|&&name| name == "ACQUIRE_VM").count();
+            let acquired = if kfd.version() == (1, 11) { 3 } else { 1 };
+            assert_eq!((kfd.topology().gpus().len(), count), (2, acquired));
+            let second = kfd.gpu(&kfd.topology().gpus()[1]).unwrap();
+            second.queue(&QueueOptions::new()).unwrap();
+        });
+        outcome.assert_clean();
+    }
+}
+
+#[test]
 fn a_fault_on_one_gpu_leaves_the_other_alive_and_able_to_sleep() {
     let outcome = Sim::new(Gpu::Gfx942).gpu(Gpu::Gfx942).test(|_| {
         let (kfd, sick) = (Kfd::open().unwrap(), gpu());

@@ -110,6 +110,7 @@ impl Process {
         let ring = Ring::new(id, args, self.doorbell_page(gpu)?, doorbell);
         let (engine, descriptor, save_area_headers) = if args.queue_type == COMPUTE_AQL {
             self.check_memory_policy(gpu);
+            self.check_every_vm();
             let compute = Compute::new(&self.devices[gpu], &ring);
             let descriptor = compute.descriptor.to_vec();
             (

@@ -201,6 +201,16 @@ impl Process {
         Ok(())
     }
 
+    /// After an eviction, Linux 6.1's `restore_process_queues_cpsch` reads the VM of every GPU.
+    pub(super) fn check_every_vm(&self) {
+        let all = self.devices.iter().all(|gpu| gpu.render_file.is_some());
+        expect!(
+            all || !old_driver(),
+            BringUp,
+            "without ACQUIRE_VM on every GPU, an eviction would crash this kernel"
+        );
+    }
+
     /// Linux 6.1 sets SH_MEM_CONFIG unasked; 6.12 leaves it to SET_MEMORY_POLICY on gfx10 and up.
     pub(super) fn check_memory_policy(&self, gpu: usize) {
         let device = &self.devices[gpu];
