@@ -182,7 +182,11 @@ pub enum LaunchProblem {
     #[error("it was loaded on another agent")]
     ForeignKernel,
     /// A zero or oversized grid.
-    #[error("each dimension of the grid must have 1 to {} work-items", u32::MAX)]
+    #[error(
+        "each dimension of the grid must have 1 to {} work-items, and on gfx12 the second and \
+         third at most 65535 workgroups",
+        u32::MAX
+    )]
     Grid,
     /// A zero or oversized workgroup.
     #[error("a workgroup must have 1 to {limit} work-items")]

@@ -39,6 +39,8 @@ pub(crate) struct KernelSpec {
     pub(crate) private_size: u32,
     pub(crate) max_workgroup_size: u32,
     pub(crate) required_workgroup: Option<[u32; 3]>,
+    /// Whether a workgroup's id has only 16 bits along y and z.
+    pub(crate) short_group_ids: bool,
 }
 
 /// What a queue must have been set up for before it can run a kernel.
@@ -220,6 +222,10 @@ impl Kernel {
         let ([x, y, z], limit) = (grid.workgroup, spec.max_workgroup_size);
         if !within(grid.workgroup, u16::MAX.into()) || x * y * z > limit as usize {
             return Err(LaunchProblem::Workgroup { limit });
+        }
+        let most = usize::from(u16::MAX);
+        if spec.short_group_ids && (grid.items[1] > most * y || grid.items[2] > most * z) {
+            return Err(LaunchProblem::Grid);
         }
         if let Some(required) = spec.required_workgroup
             && required != [x as u32, y as u32, z as u32]

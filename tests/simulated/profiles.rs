@@ -1,6 +1,6 @@
 //! Set-up and packets on every profile and driver, whether or not it can run the kernels.
 
-use aql::{Grid, Launch};
+use aql::{Error, Grid, Launch, LaunchProblem};
 use kfd_sim::{Gpu, Inside, Interface, Place, Processor, Sim};
 
 const DEVICE_BYTES: usize = 3 << 20;
@@ -71,6 +71,29 @@ fn every_gpu_under_every_driver() {
 fn every_gpu_with_a_small_bar_and_no_atomics() {
     for gpu in Gpu::ALL {
         assert_accepted(Sim::new(gpu).small_bar().no_atomics());
+    }
+}
+
+#[test]
+fn only_gfx12_limits_the_workgroups_along_y_and_z() {
+    for gpu in [Gpu::Gfx1100, Gpu::Gfx1201] {
+        let outcome = Sim::new(gpu).test(|_| {
+            let (agent, module) = crate::open();
+            let (mut queue, empty) = (agent.queue().unwrap(), module.kernel("empty").unwrap());
+            // SAFETY: the kernel does nothing.
+            let mut launch =
+                |items| unsafe { queue.launch(&empty, Grid::new(items, [1, 2, 4]), ()) };
+            launch([1 << 20, 2 * 65535, 4 * 65535]).unwrap();
+            for items in [[1, 2 * 65535 + 1, 4], [1, 2, 4 * 65535 + 1]] {
+                let problem = launch(items).err().map(|error| match error {
+                    Error::Launch { problem, .. } => problem,
+                    other => panic!("{other}"),
+                });
+                let expected = (agent.target() == "gfx1201").then_some(LaunchProblem::Grid);
+                assert_eq!(problem, expected);
+            }
+        });
+        outcome.assert_clean();
     }
 }
 

@@ -110,6 +110,7 @@ fn spec(
         )));
     }
 
+    let gfx12 = gpu.node().target().version().0 == 12;
     let stack = match kernel.uses_dynamic_stack() {
         true => program.stack_size.unwrap_or(DEFAULT_STACK_SIZE),
         false => 0,
@@ -128,6 +129,7 @@ fn spec(
         private_size: kernel.private_size().saturating_add(stack),
         max_workgroup_size: kernel.max_workgroup_size(),
         required_workgroup: kernel.required_workgroup_size(),
+        short_group_ids: gfx12,
     })
 }
 

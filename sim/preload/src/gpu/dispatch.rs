@@ -121,6 +121,13 @@ impl Running {
             Packet,
             "unused dimensions must be 1: grid {grid:?}, workgroup {group:?}"
         );
+        // gfx12 gives a wave both ids in one register, TTMP7.
+        let fits = |axis: usize| grid[axis].div_ceil(group[axis].into()) <= u16::MAX.into();
+        expect!(
+            gpu.device.node.major() < 12 || (fits(1) && fits(2)),
+            Packet,
+            "workgroup ids along y and z have 16 bits: grid {grid:?}, workgroup {group:?}"
+        );
         let items: u64 = group.map(u64::from).iter().product();
         demand!(
             items <= 1024,
