@@ -91,6 +91,8 @@ impl Launch {
     }
 
     /// Whose writes the kernel is sure to see. The host's and a copy's need [`Scope::System`].
+    ///
+    /// A queue widens this where the kernel would not otherwise see its own arguments.
     pub const fn acquire(mut self, scope: Scope) -> Self {
         self.header = self.header.with_acquire(scope);
         self

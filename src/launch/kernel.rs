@@ -5,8 +5,8 @@ use super::{Arguments, Hidden, Launch, hidden};
 use crate::agent::AgentId;
 use crate::memory::Handle;
 use crate::track::Label;
-use crate::{Cause, DeviceAddress, Error, LaunchProblem, Result};
-use aql_packets::KernelDispatch;
+use crate::{Cause, DeviceAddress, Error, LaunchProblem, Result, Scope};
+use aql_packets::{Header, KernelDispatch};
 use std::fmt;
 use std::sync::Arc;
 
@@ -41,6 +41,8 @@ pub(crate) struct KernelSpec {
     pub(crate) required_workgroup: Option<[u32; 3]>,
     /// Whether a workgroup's id has only 16 bits along y and z.
     pub(crate) short_group_ids: bool,
+    /// The least acquire after which no cache holds an argument block's earlier contents.
+    pub(crate) argument_acquire: Option<Scope>,
 }
 
 /// What a queue must have been set up for before it can run a kernel.
@@ -361,6 +363,15 @@ impl Kernel {
             ..
         } = &self.0.spec;
         *argument_align as usize <= align && hidden.as_ref().is_none_or(|h| h.queue.is_none())
+    }
+
+    /// `header`, with an acquire wide enough to see arguments that the host has just written.
+    #[inline(always)]
+    pub(crate) fn seeing_arguments(&self, header: Header) -> Header {
+        match self.0.spec.argument_acquire {
+            Some(least) if header.acquire() < least => header.with_acquire(least),
+            _ => header,
+        }
     }
 
     /// Tells a kernel that asks for it which queue it runs on.

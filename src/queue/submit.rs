@@ -160,6 +160,7 @@ impl<'q, P: Mode> Submitter<'q, P> {
         let (core, track) = (self.core, &*self.core.track);
         let lane = track.lane;
         let mut packet = kernel.check(core.agent, launch, arguments)?;
+        packet.header = kernel.seeing_arguments(packet.header);
         core.track.alive()?;
         if !core.is_ready_for(kernel.needs()) {
             self.admit(kernel)?;

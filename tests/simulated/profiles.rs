@@ -1,7 +1,8 @@
 //! Set-up and packets on every profile and driver, whether or not it can run the kernels.
 
-use aql::{Error, Grid, Launch, LaunchProblem};
-use kfd_sim::{Gpu, Inside, Interface, Place, Processor, Sim};
+use aql::packets::{Header, PacketType};
+use aql::{Error, Grid, Launch, LaunchProblem, Scope};
+use kfd_sim::{Gpu, Inside, Interface, Place, Processor, Sim, Trace};
 
 const DEVICE_BYTES: usize = 3 << 20;
 
@@ -94,6 +95,28 @@ fn only_gfx12_limits_the_workgroups_along_y_and_z() {
             }
         });
         outcome.assert_clean();
+    }
+}
+
+#[test]
+fn a_launch_acquires_enough_to_see_its_arguments() {
+    for (gpu, least) in [(Gpu::Gfx1100, Scope::Agent), (Gpu::Gfx1201, Scope::System)] {
+        let outcome = Sim::new(gpu).trace().test(|_| {
+            let (agent, module) = crate::open();
+            let (mut queue, empty) = (agent.queue().unwrap(), module.kernel("empty").unwrap());
+            for scope in [Scope::None, Scope::Agent, Scope::System] {
+                let launch = Launch::new(Grid::SINGLE).acquire(scope);
+                // SAFETY: the kernel does nothing.
+                unsafe { queue.launch(&empty, launch, ()) }.unwrap();
+            }
+        });
+        let headers = (outcome.assert_clean().trace.iter()).filter_map(|step| match step {
+            Trace::Packet { words, .. } => Some(Header::from_bits(words[0] as u16)),
+            _ => None,
+        });
+        let launches = headers.filter(|h| h.packet_type() == Some(PacketType::KernelDispatch));
+        let acquires: Vec<_> = launches.map(Header::acquire).collect();
+        assert_eq!(acquires, [least, least, Scope::System]);
     }
 }
 

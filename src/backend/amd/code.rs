@@ -3,7 +3,7 @@
 use super::convert;
 use crate::backend::{Code, Global};
 use crate::launch::{Hidden, KernelSpec};
-use crate::{Cause, DeviceAddress, Error, Parameter, Program, Result};
+use crate::{Cause, DeviceAddress, Error, Parameter, Program, Result, Scope};
 use aql_codeobj::{self as codeobj, CodeObject, HostService, Reader, Target};
 use aql_kfd::{Gpu, MemoryKind};
 
@@ -130,6 +130,8 @@ fn spec(
         max_workgroup_size: kernel.max_workgroup_size(),
         required_workgroup: kernel.required_workgroup_size(),
         short_group_ids: gfx12,
+        // Some kernels' `gmc_v12_0_get_vm_pte` lets the L2 cache keep even uncached host memory.
+        argument_acquire: Some(if gfx12 { Scope::System } else { Scope::Agent }),
     })
 }
 
