@@ -89,12 +89,15 @@ impl Kfd {
     /// | Ioctl | Why |
     /// |---|---|
     /// | `GET_PROCESS_APERTURES_NEW` | Where group and private memory appear |
-    /// | `ACQUIRE_VM` | The render node's GPU address space becomes the process's; every GPU's before Linux 6.5, or with XNACK on |
+    /// | `ACQUIRE_VM` | The render node's GPU address space becomes the process's |
     /// | `SET_MEMORY_POLICY` | Sets up those apertures, and keeps the GPU awake |
     /// | `RUNTIME_ENABLE` | Has queue errors reported; once, where the driver can |
     /// | `ALLOC_MEMORY_OF_GPU`, `MAP_MEMORY_TO_GPU` | The page through which GPUs set events |
     /// | `CREATE_EVENT` | Once each for page faults and resets, and one to sleep on |
     /// | `SET_TRAP_HANDLER` | After one more allocation, where there is a [handler](crate::Feature::Traps) |
+    ///
+    /// The first call also acquires the other GPUs that the driver would touch anyway: those from
+    /// gfx11 on, which then stay awake, and all of them before Linux 6.5 or with XNACK on.
     pub fn gpu(&'static self, node: &Node) -> Result<&'static Gpu> {
         self.driver.epoch.check("open a GPU")?;
         let node = (self.topology.gpus().iter().find(|known| *known == node))
@@ -105,17 +108,12 @@ impl Kfd {
         }
 
         let space = self.space(progress, node).map_err(conflict)?;
-        if progress.gpus.is_empty() && self.needs_every_space() {
-            self.acquire_the_rest(progress);
+        self.set_memory_policy(node.gpu_id())?;
+        if progress.gpus.is_empty() {
+            self.claim_others(progress, node);
         }
-        self.driver.call(SetMemoryPolicy {
-            gpu_id: node.gpu_id(),
-            default_policy: KFD_IOC_CACHE_POLICY_NONCOHERENT,
-            alternate_policy: KFD_IOC_CACHE_POLICY_COHERENT,
-            ..Default::default()
-        })?;
         if !progress.runtime_enabled && self.reports_queue_errors() {
-            self.enable_runtime(node)?;
+            self.enable_runtime()?;
             progress.runtime_enabled = true;
         }
 
@@ -158,15 +156,36 @@ impl Kfd {
         self.minor < RUNTIME_ENABLE_MINOR || self.xnack
     }
 
-    /// As in libhsakmt, hidden and unsupported GPUs count too. One that refuses cannot be helped.
-    fn acquire_the_rest(&'static self, progress: &mut Progress) {
-        for node in self.topology.gpus() {
-            let _ = self.space(progress, node);
+    /// libhsakmt claims every GPU, hidden or not, and in places the driver relies on that. This
+    /// claims those that it must. One that refuses cannot be helped.
+    fn claim_others(&'static self, progress: &mut Progress, except: &Node) {
+        for (gpu_id, target, render_node) in self.topology.others(except) {
+            // `runtime_enable` sends a command to the scheduler (MES) of every gfx11 or later GPU
+            // without waking it, and `kfd_process_dequeue_from_device` does again at exit.
+            let keep_awake = target.major() >= 11 && self.reports_queue_errors();
+            if !keep_awake && !self.needs_every_space() {
+                continue;
+            }
+            let usable = (self.topology.gpus().iter()).find(|node| node.gpu_id() == gpu_id);
+            let acquired = match usable {
+                Some(node) => self.space(progress, node).is_ok(),
+                // The driver keeps the file open.
+                None => acquire_vm(&self.driver, gpu_id, &render_node).is_ok(),
+            };
+            if acquired && keep_awake {
+                let _ = self.set_memory_policy(gpu_id);
+            }
         }
-        for (gpu_id, render_node) in self.topology.unusable() {
-            // The driver keeps the file open.
-            let _ = acquire_vm(&self.driver, gpu_id, &render_node);
-        }
+    }
+
+    fn set_memory_policy(&self, gpu_id: u32) -> Result<()> {
+        let request = SetMemoryPolicy {
+            gpu_id,
+            default_policy: KFD_IOC_CACHE_POLICY_NONCOHERENT,
+            alternate_policy: KFD_IOC_CACHE_POLICY_COHERENT,
+            ..Default::default()
+        };
+        self.driver.call(request).map(drop)
     }
 
     /// Otherwise firmware reports them itself, in the queue's inactive signal.
@@ -174,11 +193,7 @@ impl Kfd {
         self.minor >= RUNTIME_ENABLE_MINOR && self.topology.supports_exceptions()
     }
 
-    fn enable_runtime(&self, node: &Node) -> Result<()> {
-        // `runtime_enable` sends a command to the scheduler of every gfx11 or later GPU, in use or
-        // not, without waking it. Opening a render node does that, and nothing more.
-        let others = self.topology.firmware_scheduled(node);
-        let _awake: Vec<_> = others.map(|path| open_device(&path)).collect();
+    fn enable_runtime(&self) -> Result<()> {
         let request = RuntimeEnable {
             mode_mask: KFD_RUNTIME_ENABLE_MODE_ENABLE_MASK,
             ..Default::default()

@@ -102,7 +102,7 @@ impl Inside {
         self.ask(Request::Processor(processor));
     }
 
-    /// Strikes every GPU that this process uses.
+    /// Strikes every GPU that this process has set a memory policy for.
     pub fn inject(self, trouble: Trouble) {
         self.ask(Request::Inject(trouble));
     }

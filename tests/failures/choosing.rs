@@ -1,8 +1,8 @@
-//! Finding the right GPU, and touching no other.
+//! Finding the right GPU, and using no other.
 
 use crate::rig::{Rig, assert_says, case, machine, open, run_case};
 use aql::{Agent, AgentKind, Program};
-use kfd_sim::{Gpu, Sim};
+use kfd_sim::{Gpu, Rule, Sim};
 
 /// An integrated GPU, then two cards.
 fn workstation() -> Sim {
@@ -24,14 +24,15 @@ fn usable_targets() -> Vec<String> {
 }
 
 #[test]
-fn the_card_is_preferred_and_only_it_is_touched() {
+fn the_card_is_preferred_and_only_it_is_used() {
     let outcome = workstation().test(|sim| {
         let agent = Agent::best().unwrap();
         assert!(agent.to_string().starts_with("amd:1 ("), "{agent}");
         assert_eq!(agent.target(), "gfx1100");
         let _made = (agent.host_buffer::<u8>(1).unwrap(), agent.queue().unwrap());
         let report = sim.report();
-        assert_eq!((report.calls["ACQUIRE_VM"], report.descriptors), (1, 2));
+        // The other two are only kept awake.
+        assert_eq!((report.calls["ACQUIRE_VM"], report.descriptors), (3, 4));
         assert_eq!((report.gpu_mappings, report.queues), (report.handles, 1));
     });
     outcome.assert_clean();
@@ -41,7 +42,8 @@ fn the_card_is_preferred_and_only_it_is_touched() {
 fn a_container_gets_the_gpus_that_it_was_given() {
     let barred = workstation().hide(0).hide(1);
     let absent = workstation().hide(0).remove("/dev/dri/renderD129");
-    for sim in [barred, absent] {
+    // The driver still counts that GPU, but nothing can keep it awake.
+    for sim in [barred, absent.waive(Rule::BringUp)] {
         let outcome = sim.env("ROCR_VISIBLE_DEVICES", "0").test(|_| {
             assert_eq!(usable_targets(), ["gfx1201"]);
             assert_says(

@@ -156,26 +156,15 @@ impl Topology {
             .all(|(_, gpu)| gpu.word("capability") & HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED != 0)
     }
 
-    /// The id and render node of each of this machine's GPUs that the driver counts as the
-    /// process's, but that is hidden or unsupported.
-    pub(crate) fn unusable(&self) -> impl Iterator<Item = (u32, PathBuf)> {
-        let usable = |index| self.gpus.iter().any(|gpu| gpu.index() == index);
-        let others = self.reachable.iter().filter(move |(at, _)| !usable(*at));
+    /// The id, target and render node of this machine's other GPUs, usable or not, that the driver
+    /// counts as the process's.
+    pub(crate) fn others(&self, except: &Node) -> impl Iterator<Item = (u32, Target, PathBuf)> {
+        let others = (self.reachable.iter()).filter(|(at, _)| *at != except.index());
         others.filter_map(|(at, gpu)| {
             let folder = Path::new(SYSTEM_TOPOLOGY).join(format!("nodes/{at}"));
-            Some((node::gpu_id(&folder).ok()??, node::render_node(gpu)))
+            let target = Target::new(gpu.word("gfx_target_version"));
+            Some((node::gpu_id(&folder).ok()??, target, node::render_node(gpu)))
         })
-    }
-
-    /// The render nodes of the GPUs, other than `except`, whose queues firmware (MES) schedules.
-    pub(crate) fn firmware_scheduled(&self, except: &Node) -> impl Iterator<Item = PathBuf> {
-        let others = self
-            .reachable
-            .iter()
-            .filter(|(at, _)| *at != except.index());
-        others
-            .filter(|(_, gpu)| Target::new(gpu.word("gfx_target_version")).major() >= 11)
-            .map(|(_, gpu)| node::render_node(gpu))
     }
 }
 

@@ -73,6 +73,17 @@ fn only_an_old_kernel_has_every_gpu_acquired() {
 }
 
 #[test]
+fn a_hidden_gpu_is_kept_awake_if_firmware_schedules_it() {
+    let sim = Sim::new(Gpu::Gfx1151).gpu(Gpu::Gfx1030).gpu(Gpu::Gfx1100);
+    let outcome = sim.env("ROCR_VISIBLE_DEVICES", "0").test(|_| {
+        let ioctls = trace(gpu).1;
+        let count = |name| ioctls.iter().filter(|&&made| made == name).count();
+        assert_eq!(["ACQUIRE_VM", "SET_MEMORY_POLICY"].map(count), [2, 2]);
+    });
+    outcome.assert_clean();
+}
+
+#[test]
 fn a_fault_on_one_gpu_leaves_the_other_alive_and_able_to_sleep() {
     let outcome = Sim::new(Gpu::Gfx942).gpu(Gpu::Gfx942).test(|_| {
         let (kfd, sick) = (Kfd::open().unwrap(), gpu());

@@ -244,7 +244,7 @@ impl Process {
             Request::Fail(None) => self.failures.clear(),
             Request::Inject(trouble) => {
                 for gpu in 0..self.devices.len() {
-                    if self.devices[gpu].render_file.is_some() {
+                    if self.devices[gpu].has_memory_policy {
                         self.inject(gpu, trouble);
                     }
                 }

@@ -240,7 +240,7 @@ fn a_peers_vram_needs_a_mapping_and_a_large_bar() {
         }
         increment(&first, buffer.address).unwrap();
     };
-    let two = gfx942().gpu(Gpu::Gfx1100);
+    let two = gfx942().gpu(Gpu::Gfx1030);
     catches(
         two.clone(),
         body,

@@ -124,6 +124,12 @@ impl Process {
             BringUp,
             "RUNTIME_ENABLE before ACQUIRE_VM talks to a GPU that may be suspended"
         );
+        let held = (self.devices.iter()).all(|gpu| gpu.node.major() < 11 || gpu.has_memory_policy);
+        expect!(
+            held || !awake,
+            BringUp,
+            "RUNTIME_ENABLE, and later exit, talk to the scheduler of a GPU that nothing keeps awake"
+        );
         self.runtime_enabled = true;
         Ok(())
     }
