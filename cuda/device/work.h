@@ -51,16 +51,18 @@ DEVICE void run(const Launch &launch, u32 rank, u32 gate) {
 // The release that makes a share's writes visible to whoever sees it counted.
 DEVICE void finish_share(Stage &stage) {
     Progress *progress = stage.progress;
-    u32 *counter = lane() ? &progress->shares_left : stage.shares_done, step = lane() ? -1 : 1;
-    bool timestamps = stage.job.launch.timestamps, counts = lane() < 2;
+    // The shuffle keeps this before the barrier, where the next job does not wait for it.
+    u32 me = from_lane(lane(), lane());
+    bool timestamps = ballot(stage.job.launch.timestamps);
+    u32 *counter = me ? &progress->shares_left : stage.shares_done;
     barrier_wait(JOB_END, THREADS);
-    counts &= stage.admitted;
-    if (timestamps && counts) {
+    if (timestamps && observe(stage.admitted)) {
         min_gpu(&progress->start, stage.started);
         max_gpu(&progress->end, nanoseconds());
     }
+    u32 admitted = stage.admitted;
     fence_gpu();
-    if (counts) add_gpu(counter, step);
+    if (me < 2) add_gpu(counter, me ? -admitted : admitted);
 }
 
 DEVICE void finish_at_home(Stage &stage, u32 threads) {
@@ -78,7 +80,8 @@ DEVICE void finish_at_home(Stage &stage, u32 threads) {
 }
 
 DEVICE void work(const Chip &chip) {
-    bool at_home = block() < chip.seat_count, repeats = false;
+    // The shuffle keeps the assembler from working this out again after each kernel.
+    bool at_home = from_lane(0, block() < chip.seat_count), repeats = false;
     bool scouts = warp() == THREADS / WARP - 1, finishes = warp() == FINISHER;
     // Kept as a number, which is the only register of this loop that a kernel has to leave alone.
     u32 address = shared_address(&stages[0]);
