@@ -6,7 +6,7 @@ use aql_packets::{Header, PacketType};
 /// How many work-items a launch has, and how they are grouped.
 ///
 /// Sizes are in work-items, not workgroups. A grid need not be a multiple of its workgroup: the
-/// last workgroup of a dimension is then partial.
+/// last workgroup of a dimension is then partial. A workgroup larger than the grid is cut down to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     pub(super) dimensions: u16,

@@ -243,7 +243,12 @@ impl Kernel {
         Ok(KernelDispatch {
             header: launch.header,
             dimensions: grid.dimensions,
-            workgroup: [x as u16, y as u16, z as u16],
+            // HSA forbids a workgroup larger than the grid. The smaller one has the same work-items.
+            workgroup: [
+                x.min(width) as u16,
+                y.min(height) as u16,
+                z.min(depth) as u16,
+            ],
             reserved0: 0,
             grid: [width as u32, height as u32, depth as u32],
             private_size: spec.private_size,

@@ -214,3 +214,12 @@ fn scratch_is_prepared_behind_running_work_or_given_at_the_start() -> Result<()>
     }
     earlier.wait()
 }
+
+#[test]
+fn a_workgroup_larger_than_the_grid_is_cut_down_to_it() {
+    let empty = Rig::new().kernel("empty");
+    let packet = empty
+        .packet(Grid::new([10, 9], [64, 4]), (), &mut [0; 512])
+        .unwrap();
+    assert_eq!((packet.grid, packet.workgroup), ([10, 9, 1], [10, 4, 1]));
+}
