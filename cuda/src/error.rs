@@ -14,6 +14,7 @@ pub enum Error {
     NoDriver(String),
     /// A call to the driver failed.
     #[error("{call} failed: {description} (CUDA error {code})")]
+    #[non_exhaustive]
     Driver {
         /// The entry point.
         call: &'static str,
@@ -24,6 +25,7 @@ pub enum Error {
     },
     /// The GPU cannot run the processor.
     #[error("{name} cannot run the packet processor: {reason}")]
+    #[non_exhaustive]
     UnsupportedGpu {
         /// The GPU.
         name: String,
@@ -32,6 +34,7 @@ pub enum Error {
     },
     /// An allocation failed.
     #[error("out of {} memory: asked for {requested} bytes", if .available.is_some() { "device" } else { "pinned host" })]
+    #[non_exhaustive]
     OutOfMemory {
         /// The bytes asked for.
         requested: usize,
@@ -43,6 +46,7 @@ pub enum Error {
     Import(&'static str),
     /// An access would go outside its memory.
     #[error("{length} bytes at offset {offset} do not fit in {size}")]
+    #[non_exhaustive]
     OutOfRange {
         /// Where it starts.
         offset: usize,
@@ -59,6 +63,7 @@ pub enum Error {
     Compile(String),
     /// A fixed limit was reached.
     #[error("a GPU has room for at most {limit} {what}; drop some")]
+    #[non_exhaustive]
     TooMany {
         /// What there are too many of.
         what: &'static str,
@@ -82,6 +87,7 @@ pub enum Error {
 pub enum Fault {
     /// A kernel faulted, or the processor could not be started. Every queue of the device is dead.
     #[error("the GPU stopped: {description} (CUDA error {code})")]
+    #[non_exhaustive]
     Device {
         /// The `CUresult`.
         code: i32,

@@ -30,7 +30,7 @@ pub struct DeviceInfo {
     /// The size of its memory.
     pub memory_bytes: usize,
     /// The most group memory that a workgroup can have.
-    pub group_bytes: u32,
+    pub group_size: u32,
     /// Whether it can use host memory that was allocated elsewhere.
     pub can_import: bool,
     pub(crate) threads_per_multiprocessor: u32,
@@ -64,7 +64,7 @@ impl DeviceInfo {
                 multiprocessors: attribute(MULTIPROCESSORS)?,
                 memory_bytes: output(|bytes| driver.cuDeviceTotalMem_v2(bytes, device))?,
                 // More would come out of the L1 cache.
-                group_bytes: (attribute(SHARED_PER_BLOCK)?.saturating_sub(OWN_SHARED_BYTES))
+                group_size: (attribute(SHARED_PER_BLOCK)?.saturating_sub(OWN_SHARED_BYTES))
                     .min(64 << 10),
                 can_import: attribute(HOST_REGISTER)? != 0,
                 threads_per_multiprocessor: attribute(THREADS_PER_MULTIPROCESSOR)?,

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 /// The most work-items in a workgroup.
 pub const MAX_WORKGROUP: u32 = 1024;
 /// The most bytes of arguments that a kernel can take.
-pub const MAX_ARGUMENT_BYTES: u32 = 4096;
+pub const MAX_ARGUMENT_SIZE: u32 = 4096;
 
 /// The threads of a seat's block that run kernels.
 pub(crate) const CREW_THREADS: u32 = MAX_WORKGROUP - 64;
@@ -84,7 +84,7 @@ pub(crate) struct Chip {
     pub(crate) seats: DeviceAddress,
     pub(crate) boards: DeviceAddress,
     pub(crate) seat_count: u32,
-    pub(crate) group_bytes: u32,
+    pub(crate) group_size: u32,
 }
 
 /// Kernels are numbered below this.
@@ -96,9 +96,9 @@ pub(crate) const STAYS_HOME: u64 = 1 << 26;
 pub(crate) fn kernel_object(index: usize, signature: &crate::ptx::Signature) -> DeviceAddress {
     DeviceAddress::new(
         index as u64
-            | u64::from(signature.argument_bytes().div_ceil(16)) << 16
+            | u64::from(signature.argument_size().div_ceil(16)) << 16
             | u64::from(signature.synchronises) << 25
-            | u64::from(signature.group_bytes / 16) << 32
+            | u64::from(signature.group_size / 16) << 32
             | 0xA91C << 48,
     )
 }

@@ -6,13 +6,13 @@
 //! driver is needed, and only at run time. Most programs use this through the `aql` crate.
 //!
 //! ```no_run
-//! use aql_cuda::Device;
+//! use aql_cuda::{Device, QueueOptions};
 //! use aql_packets::KernelDispatch;
 //! use aql_queue::{Capacity, Producer};
 //!
 //! let device = Device::open(0)?;
 //! let program = device.load(&std::fs::read_to_string("kernels.ptx")?)?;
-//! let queue = device.queue(Capacity::new(256).unwrap(), false)?;
+//! let queue = device.queue(QueueOptions::new(Capacity::new(256).unwrap()))?;
 //! // Sound, since this is the only producer, and the kernel touches no memory.
 //! let mut producer = unsafe { Producer::new(queue.ring()) };
 //! producer.submit(KernelDispatch {
@@ -33,6 +33,7 @@
 
 mod context;
 mod device;
+// For `aqlbench`, which calls CUDA as a peer. Like `Context` below, it is no part of the API.
 #[doc(hidden)]
 pub mod driver;
 mod error;
@@ -52,9 +53,9 @@ pub use context::{Context, Current};
 pub use device::Device;
 pub use error::{Error, Fault};
 pub use info::{DeviceInfo, devices};
-pub use layout::{MAX_ARGUMENT_BYTES, MAX_WORKGROUP};
+pub use layout::{MAX_ARGUMENT_SIZE, MAX_WORKGROUP};
 pub use memory::{Budget, DeviceMemory, HostMemory};
 pub use program::{Kernel, Program};
 pub use ptx::PtxError;
-pub use queue::{MAX_QUEUES, Queue};
+pub use queue::{MAX_QUEUES, Queue, QueueOptions};
 pub use transfer::Transfers;

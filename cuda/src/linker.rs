@@ -101,8 +101,8 @@ impl Linker {
         // SAFETY: the module was just loaded, and the pointer is to a local.
         let image = (|| unsafe {
             let function = driver.function(module, "aql_processor")?;
-            driver.cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED, info.group_bytes as i32)?;
-            let (threads, shared) = (MAX_WORKGROUP as i32, info.group_bytes as usize);
+            driver.cuFuncSetAttribute(function, MAX_DYNAMIC_SHARED, info.group_size as i32)?;
+            let (threads, shared) = (MAX_WORKGROUP as i32, info.group_size as usize);
             let fit = output(|fit| {
                 driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(fit, function, threads, shared)
             })?;

@@ -50,9 +50,9 @@ pub struct DeviceMemory {
 #[non_exhaustive]
 pub struct Budget {
     /// The bytes that nobody has allocated.
-    pub free: usize,
+    pub free: u64,
     /// All bytes.
-    pub total: usize,
+    pub total: u64,
 }
 
 impl Device {
@@ -74,7 +74,7 @@ impl Device {
             // SAFETY: the pointer is to a local.
             output(|at| unsafe { driver.cuMemAlloc_v2(at, len.max(1)) }).map(DeviceAddress::new)
         };
-        let address = self.allocate(len, allocate, || Ok(Some(self.budget()?.free)))?;
+        let address = self.allocate(len, allocate, || Ok(Some(self.budget()?.free as usize)))?;
         let memory = DeviceMemory {
             gpu: self.gpu.clone(),
             address,
@@ -172,8 +172,8 @@ impl Device {
         // SAFETY: the pointers are to locals.
         unsafe { resident.driver.cuMemGetInfo_v2(&mut free, &mut total) }?;
         Ok(Budget {
-            free: total.min(free + resident.state.device_garbage_bytes()),
-            total,
+            free: total.min(free + resident.state.device_garbage_bytes()) as u64,
+            total: total as u64,
         })
     }
 }

@@ -182,12 +182,12 @@ impl Kernel {
     }
 
     /// The size of the arguments. The processor reads them in aligned pieces of 16 bytes.
-    pub fn argument_bytes(&self) -> u32 {
-        self.signature.argument_bytes()
+    pub fn argument_size(&self) -> u32 {
+        self.signature.argument_size()
     }
 
     /// The group memory that it declares, before any that a launch adds.
-    pub fn group_bytes(&self) -> u32 {
-        self.signature.group_bytes
+    pub fn group_size(&self) -> u32 {
+        self.signature.group_size
     }
 }

@@ -40,12 +40,38 @@ impl Seat {
     }
 }
 
+/// What a [`Queue`] is made with.
+#[derive(Clone, Copy, Debug)]
+pub struct QueueOptions {
+    capacity: Capacity,
+    timestamps: bool,
+}
+
+impl QueueOptions {
+    /// A ring of `capacity` slots, and no profiling.
+    pub const fn new(capacity: Capacity) -> Self {
+        Self {
+            capacity,
+            timestamps: false,
+        }
+    }
+
+    /// Has each completion signal say when its packet started and ended, by [`Device::clock`].
+    #[must_use]
+    pub const fn profiling(self, timestamps: bool) -> Self {
+        Self { timestamps, ..self }
+    }
+}
+
 impl Device {
-    /// Makes a queue, and starts the processor if it is away. With `timestamps`, each completion
-    /// signal says when its packet started and ended, by [`clock`](Self::clock).
+    /// Makes a queue, and starts the processor if it is away.
     ///
     /// Every fourth queue restarts it with more seats, and so waits for running kernels.
-    pub fn queue(&self, capacity: Capacity, timestamps: bool) -> Result<Queue, Error> {
+    pub fn queue(&self, options: QueueOptions) -> Result<Queue, Error> {
+        let QueueOptions {
+            capacity,
+            timestamps,
+        } = options;
         let slots = self.host_memory(capacity.get() * Packet::SIZE)?;
         // SAFETY: the memory is new, aligned and this long.
         unsafe { slice::from_raw_parts_mut(slots.as_ptr().cast(), slots.size() / 4) }.fill(POISON);

@@ -257,12 +257,12 @@ impl Resident<'_> {
         for seat in gpu.seats() {
             seat.orders.order.fetch_and(!LEAVE, Ordering::Release);
         }
-        let group_bytes = gpu.info.group_bytes;
+        let group_size = gpu.info.group_size;
         let mut chip = Chip {
             seats: gpu.seats,
             boards,
             seat_count: seats as u32,
-            group_bytes,
+            group_size,
         };
         let mut parameters = [(&raw mut chip).cast()];
         // SAFETY: the processor takes one `Chip`, whose memory lives as long as the context. All
@@ -278,7 +278,7 @@ impl Resident<'_> {
                 MAX_WORKGROUP,
                 1,
                 1,
-                group_bytes,
+                group_size,
                 gpu.stream,
                 parameters,
                 extra,

@@ -41,7 +41,7 @@ pub(super) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
         compute_units: info.multiprocessors,
         limits: Limits {
             workgroup_size: aql_cuda::MAX_WORKGROUP,
-            group_memory: info.group_bytes,
+            group_memory: info.group_size,
             // CUDA's own limit. The driver provides the memory, so no kernel reports any.
             private_memory: 512 << 10,
         },
@@ -109,8 +109,8 @@ impl Backend for Cuda {
         }
         let budget = self.device.budget().map_err(setup)?;
         Ok(Budget {
-            free: budget.free as u64,
-            total: budget.total as u64,
+            free: budget.free,
+            total: budget.total,
         })
     }
 
@@ -133,8 +133,8 @@ impl Backend for Cuda {
                         size: bytes.len() as u32,
                     })
                     .collect(),
-                argument_size: kernel.argument_bytes(),
-                group_size: kernel.group_bytes(),
+                argument_size: kernel.argument_size(),
+                group_size: kernel.group_size(),
                 max_workgroup_size: aql_cuda::MAX_WORKGROUP,
                 ..KernelSpec::default()
             };
@@ -205,7 +205,7 @@ impl Cuda {
     fn queue(&self, spec: &QueueSpec, arguments: Option<Box<dyn Memory>>) -> Result<Queue> {
         let queue = self
             .device
-            .queue(spec.capacity, spec.profiling)
+            .queue(aql_cuda::QueueOptions::new(spec.capacity).profiling(spec.profiling))
             .map_err(setup)?;
         Ok(Queue {
             queue,
@@ -217,6 +217,13 @@ impl Cuda {
 fn setup(error: aql_cuda::Error) -> Error {
     match error {
         aql_cuda::Error::Fault(cause) => Error::Fault(fault(cause)),
+        aql_cuda::Error::TooMany { .. } | aql_cuda::Error::Thread(_) => {
+            Error::Exhausted(Cause::new(error))
+        }
+        aql_cuda::Error::Import(_) => Error::Unsupported {
+            feature: Feature::HostImport,
+            reason: error.to_string().into(),
+        },
         error => Error::Setup(Cause::new(error)),
     }
 }

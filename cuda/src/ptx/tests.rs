@@ -29,7 +29,7 @@ fn a_kernel_has_the_group_memory_of_what_it_calls_and_no_other() {
     let kernels = translate(LANGUAGE).unwrap().kernels;
     let found = kernels
         .iter()
-        .map(|(k, _)| (&*k.name, k.group_bytes, k.synchronises));
+        .map(|(k, _)| (&*k.name, k.group_size, k.synchronises));
     let expected = [
         ("rotate", 4096, true),
         ("early_return", 2048, true),

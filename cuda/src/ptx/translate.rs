@@ -4,7 +4,7 @@ use super::PtxError;
 use super::module::{Dialect, Function, Module};
 use super::rewrite::{ARGUMENTS, CONTEXT, Place, Rewriter, is_barrier};
 use super::text::{Variable, uncomment};
-use crate::layout::MAX_ARGUMENT_BYTES;
+use crate::layout::MAX_ARGUMENT_SIZE;
 use std::collections::HashMap;
 use std::ops::Range;
 
@@ -19,13 +19,13 @@ pub(crate) struct Signature {
     pub(crate) name: String,
     pub(crate) parameters: Vec<Range<u32>>,
     /// A multiple of 16.
-    pub(crate) group_bytes: u32,
+    pub(crate) group_size: u32,
     /// Whether a workgroup must finish before its threads start on the next.
     pub(crate) synchronises: bool,
 }
 
 impl Signature {
-    pub(crate) fn argument_bytes(&self) -> u32 {
+    pub(crate) fn argument_size(&self) -> u32 {
         self.parameters.last().map_or(0, |last| last.end)
     }
 }
@@ -148,7 +148,7 @@ impl Module {
                 );
                 parameters.push(bytes);
             }
-            if arguments.0 > MAX_ARGUMENT_BYTES {
+            if arguments.0 > MAX_ARGUMENT_SIZE {
                 let why = "more than 4096 bytes of parameters";
                 return Err(PtxError::unsupported(&kernel.name, ".param", why));
             }
@@ -157,7 +157,7 @@ impl Module {
             let signature = Signature {
                 name: kernel.name.clone(),
                 parameters,
-                group_bytes: group.0.next_multiple_of(align),
+                group_size: group.0.next_multiple_of(align),
                 synchronises: shares_memory
                     || group.0 > 0
                     || code.any(|function| function.operations().any(|(op, _)| is_barrier(op))),
@@ -201,6 +201,6 @@ fn workgroup_loop(signature: &Signature, body: &str) -> String {
             "IF_SYNCHRONISES",
             if signature.synchronises { "" } else { "//" },
         )
-        .replace("GROUP_BYTES", &signature.group_bytes.to_string())
+        .replace("GROUP_BYTES", &signature.group_size.to_string())
         .replace("BODY", body)
 }
