@@ -203,8 +203,11 @@ impl Process {
     pub(crate) fn bind(&self, gpu_id: u32, errno: i32) -> Result<usize> {
         let gpu = self.device(gpu_id)?;
         if self.devices[gpu].render_file.is_none() {
-            let detail = format_args!("GPU {gpu_id} is used before ACQUIRE_VM");
-            log::finding(Rule::BringUp, Severity::Refused(errno), detail);
+            log::finding(
+                Rule::BringUp,
+                Severity::Refused(errno),
+                format_args!("GPU {gpu_id} is used before ACQUIRE_VM"),
+            );
             return Err(Errno(errno));
         }
         Ok(gpu)

@@ -117,10 +117,12 @@ impl Process {
         let sizes = node.save_area();
         let (stack, context) = (args.ctl_stack_size, args.ctx_save_restore_size);
         if stack != sizes.control_stack || context < sizes.context {
-            let detail = format_args!(
-                "ctl_stack_size {stack:#x} and ctx_save_restore_size {context:#x}; one die needs {sizes:x?}"
-            );
-            broken(Rule::SaveArea, detail)?;
+            broken(
+                Rule::SaveArea,
+                format_args!(
+                    "ctl_stack_size {stack:#x} and ctx_save_restore_size {context:#x}; one die needs {sizes:x?}"
+                ),
+            )?;
         }
         let total = ((u64::from(context) + u64::from(sizes.debug)) * u64::from(node.xccs))
             .next_multiple_of(PAGE);

@@ -57,10 +57,13 @@ pub(super) fn suffices(
         || u64::from(lane_bytes) < u64::from(private_size)
             && wave_bytes < u64::from(private_size) * 64
     {
-        let detail = format_args!(
-            "queue {queue} stalls: its scratch is too small for {private_size} bytes a work-item"
+        log::finding(
+            Rule::Scratch,
+            Severity::Fault,
+            format_args!(
+                "queue {queue} stalls: its scratch is too small for {private_size} bytes a work-item"
+            ),
         );
-        log::finding(Rule::Scratch, Severity::Fault, detail);
         return Ok(false);
     }
 
