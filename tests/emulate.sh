@@ -3,17 +3,24 @@
 #
 #     tests/emulate.sh rocjitsu --config gfx942_cdna3_kmd.json --
 #
-# The arguments are the command that each test program is appended to. TEST_ARGS holds options for
-# the tests themselves, such as a name or `--skip NAME`.
-#
-# docs/testing.md lists what the July 2026 rocjitsu cannot run, and why.
+# The arguments are the command that the test program is appended to. TEST_ARGS chooses tests, by
+# name or with `--skip NAME`; docs/testing.md lists those that rocjitsu cannot run. Each test gets a
+# process of its own, and TEST_SECONDS to finish in.
 set -eu
 [ $# -gt 0 ] || { echo "usage: $0 EMULATOR [ARGUMENT...]" >&2; exit 2; }
-runner=$(printf "'''%s'''," "$@")
-run() {
-    cargo test --manifest-path "$(dirname "$0")/../Cargo.toml" \
-        --config "target.'cfg(unix)'.runner = [$runner]" "$@" --test-threads=1 ${TEST_ARGS:-}
-}
-run -p aql-kfd --test driver -- --ignored
+suite=$(cargo test --manifest-path "$(dirname "$0")/../Cargo.toml" --test suite --no-run 2>&1 |
+    tee -a /dev/stderr | sed -n 's/.*Executable .*(\(.*\))$/\1/p')
 export AQL_TEST_AGENT=amd AQL_TEST_LAUNCHES="${AQL_TEST_LAUNCHES:-2000}"
-run -p aql --test suite -- --skip simulated:: --skip cpu::
+
+passed=0 failed=0
+tests=$("$suite" --list --skip simulated:: --skip cpu:: ${TEST_ARGS:-} | sed -n 's/: test$//p')
+for test in $tests; do
+    if output=$(timeout "${TEST_SECONDS:-120}" "$@" "$suite" --include-ignored --exact "$test" 2>&1); then
+        passed=$((passed + 1))
+    else
+        failed=$((failed + 1))
+        printf 'FAILED %s\n%s\n' "$test" "$output"
+    fi
+done
+echo "$passed passed, $failed failed"
+[ "$failed" = 0 ] && [ "$passed" -gt 0 ]
