@@ -114,14 +114,10 @@ impl Owner {
         })
     }
 
-    /// Fails if the queue is known to be dead.
+    /// [`Track::alive`], for the submit path.
     #[inline(always)]
     pub(crate) fn alive(&self) -> Result<()> {
-        if self.state.is_healthy() {
-            Ok(())
-        } else {
-            Err(self.cause_of_death())
-        }
+        self.track.alive_by(self.state)
     }
 }
 
@@ -216,7 +212,12 @@ impl Track {
     /// Fails if the queue is known to be dead. One load.
     #[inline(always)]
     pub(crate) fn alive(&self) -> Result<()> {
-        if self.state.is_healthy() {
+        self.alive_by(self.state)
+    }
+
+    #[inline(always)]
+    fn alive_by(&self, state: &LaneState) -> Result<()> {
+        if state.is_healthy() {
             Ok(())
         } else {
             Err(self.cause_of_death())
