@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 
 use crate::budget::Budget;
+use crate::cursor::{take, take_size};
 use crate::error::{Error, Result, malformed};
 use crate::{compression, elf};
 
@@ -58,16 +59,4 @@ fn read_table<'a>(bytes: &'a [u8], budget: &mut Budget) -> Result<(Vec<&'a [u8]>
         }
     }
     Ok((objects, length.max(bytes.len() - table.len())))
-}
-
-pub(crate) fn take<'a>(bytes: &mut &'a [u8], count: usize) -> Result<&'a [u8]> {
-    let taken = bytes.split_off(..count);
-    taken.ok_or_else(|| malformed("the bundle ends early"))
-}
-
-/// Takes a little-endian number of `N` bytes.
-pub(crate) fn take_size<const N: usize>(bytes: &mut &[u8]) -> Result<usize> {
-    let mut wide = [0; 8];
-    wide[..N].copy_from_slice(take(bytes, N)?);
-    Ok(u64::from_le_bytes(wide).try_into().unwrap_or(usize::MAX))
 }

@@ -8,7 +8,7 @@ use object::read::elf::FileHeader;
 
 use crate::budget::Budget;
 use crate::error::{Error, Result, malformed};
-use crate::image::Layout;
+use crate::image::{self, Layout};
 use crate::kernel::DESCRIPTOR_SUFFIX;
 use crate::relocation::{self, Relocation};
 use crate::{Global, Kernel, Target, elf, global, metadata};
@@ -28,7 +28,7 @@ pub struct CodeObject {
 
 impl CodeObject {
     /// The largest image that is accepted: 2 GiB.
-    pub const MAX_IMAGE_SIZE: u64 = 2 << 30;
+    pub const MAX_IMAGE_SIZE: u64 = image::MAX_SIZE;
 
     pub(crate) fn parse(bytes: &[u8], budget: &mut Budget) -> Result<Self> {
         let (target, version) = elf::identify(bytes)?;

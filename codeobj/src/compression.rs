@@ -7,7 +7,7 @@ use ruzstd::decoding::errors::FrameDecoderError;
 use ruzstd::decoding::{DEFAULT_MAX_WINDOW_SIZE, StreamingDecoder};
 
 use crate::budget::Budget;
-use crate::bundle::{take, take_size};
+use crate::cursor::{take, take_size};
 use crate::error::{Result, malformed, unsupported};
 
 pub(crate) const MAGIC: &[u8] = b"CCOB";

@@ -7,14 +7,15 @@ use object::elf::{PF_W, PF_X, PT_LOAD};
 use object::read::elf::ProgramHeader;
 
 use crate::budget::Budget;
+use crate::elf;
 use crate::error::{Error, Result, malformed};
-use crate::{CodeObject, elf};
 
 const PAGE: u64 = 4096;
+pub(crate) const MAX_SIZE: u64 = 2 << 30;
 
 const TOO_LARGE: Error = Error::TooLarge {
     what: "the code object's image",
-    limit: CodeObject::MAX_IMAGE_SIZE,
+    limit: MAX_SIZE,
 };
 
 /// A run of the image: bytes from the file, then zeros.
@@ -51,7 +52,7 @@ impl Layout {
             }
             end = start.saturating_add(size);
             align = align.max(header.p_align(LE));
-            if end.max(align) > CodeObject::MAX_IMAGE_SIZE - PAGE {
+            if end.max(align) > MAX_SIZE - PAGE {
                 return Err(TOO_LARGE);
             }
             // A segment with no data may have any file offset.

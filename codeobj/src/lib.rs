@@ -36,6 +36,7 @@ mod budget;
 mod bundle;
 mod code_object;
 mod compression;
+mod cursor;
 mod elf;
 mod error;
 mod global;
@@ -46,6 +47,7 @@ mod processor;
 mod reader;
 mod relocation;
 mod target;
+mod target_id;
 
 pub use argument::{Hidden, HiddenArgument, HostService, Parameter, ParameterKind};
 pub use code_object::CodeObject;

@@ -1,9 +1,8 @@
 //! What code is compiled for, what a GPU is, and whether the two match.
 
 use std::fmt;
-use std::str::FromStr;
 
-use crate::{Error, Processor};
+use crate::processor::Processor;
 
 /// How code or a GPU stands to one of the two modes that change machine code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -79,7 +78,7 @@ impl Target {
         }
     }
 
-    fn new(processor: Processor, xnack: Option<bool>, sramecc: Option<bool>) -> Self {
+    pub(crate) fn new(processor: Processor, xnack: Option<bool>, sramecc: Option<bool>) -> Self {
         Self {
             processor,
             xnack: Feature::new(processor.has_xnack(), xnack),
@@ -114,29 +113,6 @@ impl Target {
     pub(crate) fn specificity(self) -> impl Ord {
         let modes = u8::from(self.xnack.is_fixed()) + u8::from(self.sramecc.is_fixed());
         (!self.processor.is_generic(), modes)
-    }
-}
-
-impl FromStr for Target {
-    type Err = Error;
-
-    fn from_str(id: &str) -> Result<Self, Error> {
-        let unknown = || Error::UnknownTarget(id.to_owned());
-        let mut parts = id.split(':');
-        let processor = parts.next().and_then(Processor::from_name);
-        let processor = processor.ok_or_else(unknown)?;
-        let (mut xnack, mut sramecc) = (None, None);
-        for part in parts {
-            let mode = match part {
-                "xnack+" | "xnack-" if processor.has_xnack() => &mut xnack,
-                "sramecc+" | "sramecc-" if processor.has_sramecc() => &mut sramecc,
-                _ => return Err(unknown()),
-            };
-            if mode.replace(part.ends_with('+')).is_some() {
-                return Err(unknown());
-            }
-        }
-        Ok(Self::new(processor, xnack, sramecc))
     }
 }
 
