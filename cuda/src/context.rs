@@ -1,4 +1,4 @@
-//! A CUDA context of our own, so that other CUDA code in the process never waits for our kernel.
+//! A GPU's primary context, which all CUDA code in the process shares.
 
 use crate::Error;
 use crate::driver::{Driver, Handle, output};
@@ -6,15 +6,14 @@ use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
 use std::ops::Deref;
 
-/// `CU_CTX_SCHED_SPIN | CU_CTX_MAP_HOST`.
-const FLAGS: u32 = 1 | 8;
 const NON_BLOCKING: u32 = 1;
 const JIT_ERROR_LOG: [i32; 2] = [5, 6];
 
-/// Owns a context, and with it all that was made in it.
+/// Keeps the primary context alive. What was made in it lasts until its last user lets go.
 #[derive(Debug)]
 pub struct Context {
     driver: &'static Driver,
+    device: i32,
     handle: Handle,
 }
 
@@ -26,15 +25,18 @@ pub struct Current<'c> {
 }
 
 impl Context {
-    /// Makes a context on the GPU with this ordinal.
+    /// Joins the primary context of the GPU with this ordinal.
     pub fn new(ordinal: u32) -> Result<Self, Error> {
         let driver = Driver::get()?;
-        // SAFETY: the pointers are to locals. Creation makes the context current, which is undone.
+        // SAFETY: the pointers are to locals.
         unsafe {
             let device = output(|device| driver.cuDeviceGet(device, ordinal as i32))?;
-            let handle = output(|context| driver.cuCtxCreate_v2(context, FLAGS, device))?;
-            let context = Self { driver, handle };
-            output(|popped| driver.cuCtxPopCurrent_v2(popped)).map(|_| context)
+            let handle = output(|context| driver.cuDevicePrimaryCtxRetain(context, device))?;
+            Ok(Self {
+                driver,
+                device,
+                handle,
+            })
         }
     }
 
@@ -52,7 +54,7 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: nothing borrows the context any more.
-        let _ = unsafe { self.driver.cuCtxDestroy_v2(self.handle) };
+        let _ = unsafe { self.driver.cuDevicePrimaryCtxRelease_v2(self.device) };
     }
 }
 

@@ -23,7 +23,7 @@ pub(crate) const OPERATING_SYSTEM: i32 = 304;
 pub(crate) const NOT_READY: i32 = 600;
 pub(crate) const ALREADY_REGISTERED: i32 = 712;
 
-/// A context, module, function, stream or graph.
+/// A context, module, function, stream, event, memory pool or graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
 pub struct Handle(usize);
@@ -38,6 +38,53 @@ pub struct KernelNode {
     pub shared: u32,
     pub parameters: *mut *mut c_void,
     pub extra: *mut *mut c_void,
+}
+
+/// `CUlaunchConfig`.
+#[derive(Debug)]
+#[repr(C)]
+pub struct LaunchConfig {
+    pub grid: [u32; 3],
+    pub block: [u32; 3],
+    pub shared: u32,
+    pub stream: Handle,
+    pub attributes: *const LaunchAttribute,
+    pub attribute_count: u32,
+}
+
+/// `CUlaunchAttribute`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C, align(8))]
+pub struct LaunchAttribute {
+    pub id: u32,
+    pub padding: u32,
+    pub value: [u32; 16],
+}
+
+/// `CUmemLocation`.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Location {
+    pub kind: u32,
+    pub id: i32,
+}
+
+/// `CUmemPoolProps`.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct PoolProperties {
+    pub allocation: u32,
+    pub handles: u32,
+    pub location: Location,
+    pub rest: [u64; 9],
+}
+
+/// `CUmemAccessDesc`.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Access {
+    pub location: Location,
+    pub flags: u32,
 }
 
 /// Declares the entry points. Each becomes a method that turns a failure into an [`Error`].
@@ -87,13 +134,26 @@ entry_points! {
     cuDeviceGetName(name: *mut c_char, length: i32, device: i32);
     cuDeviceGetAttribute(value: *mut i32, attribute: i32, device: i32);
     cuDeviceTotalMem_v2(bytes: *mut usize, device: i32);
-    cuCtxCreate_v2(context: *mut Handle, flags: u32, device: i32);
-    cuCtxDestroy_v2(context: Handle);
+    cuDevicePrimaryCtxRetain(context: *mut Handle, device: i32);
+    cuDevicePrimaryCtxRelease_v2(device: i32);
     cuCtxPushCurrent_v2(context: Handle);
     cuCtxPopCurrent_v2(context: *mut Handle);
     cuStreamCreate(stream: *mut Handle, flags: u32);
+    cuStreamCreateWithPriority(stream: *mut Handle, flags: u32, priority: i32);
+    cuStreamDestroy_v2(stream: Handle);
+    cuStreamWriteValue64_v2(stream: Handle, address: u64, value: u64, flags: u32);
     cuStreamQuery(stream: Handle);
     cuStreamSynchronize(stream: Handle);
+    cuEventCreate(event: *mut Handle, flags: u32);
+    cuEventDestroy_v2(event: Handle);
+    cuEventRecord(event: Handle, stream: Handle);
+    cuEventQuery(event: Handle);
+    cuMemPoolCreate(pool: *mut Handle, properties: *const PoolProperties);
+    cuMemPoolDestroy(pool: Handle);
+    cuMemPoolSetAccess(pool: Handle, access: *const Access, count: usize);
+    cuMemPoolTrimTo(pool: Handle, keep: usize);
+    cuMemAllocFromPoolAsync(address: *mut u64, bytes: usize, pool: Handle, stream: Handle);
+    cuMemFreeAsync(address: u64, stream: Handle);
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
     cuMemAlloc_v2(address: *mut u64, bytes: usize);
     cuMemFree_v2(address: u64);
@@ -104,15 +164,23 @@ entry_points! {
     cuMemHostGetDevicePointer_v2(address: *mut u64, pointer: *mut u8, flags: u32);
     cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, bytes: usize, stream: Handle);
     cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, stream: Handle);
+    cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: Handle);
+    cuMemsetD8Async(to: u64, value: u8, bytes: usize, stream: Handle);
     cuMemsetD32Async(to: u64, value: u32, words: usize, stream: Handle);
     cuModuleLoadDataEx(module: *mut Handle, image: *const c_char, count: u32, options: *const i32, values: *mut usize);
     cuModuleUnload(module: Handle);
     cuModuleGetFunction(function: *mut Handle, module: Handle, name: *const c_char);
     cuModuleGetGlobal_v2(address: *mut u64, bytes: *mut usize, module: Handle, name: *const c_char);
+    cuModuleGetFunctionCount(count: *mut u32, module: Handle);
+    cuModuleEnumerateFunctions(functions: *mut Handle, count: u32, module: Handle);
+    cuFuncLoad(function: Handle);
+    cuFuncGetName(name: *mut *const c_char, function: Handle);
+    cuFuncGetParamInfo(function: Handle, index: usize, offset: *mut usize, size: *mut usize);
     cuFuncGetAttribute(value: *mut i32, attribute: i32, function: Handle);
     cuFuncSetAttribute(function: Handle, attribute: i32, value: i32);
     cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks: *mut i32, function: Handle, threads: i32, shared: usize);
     cuLaunchKernel(function: Handle, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void);
+    cuLaunchKernelEx(config: *const LaunchConfig, function: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void);
     cuGraphCreate(graph: *mut Handle, flags: u32);
     cuGraphAddKernelNode(node: *mut Handle, graph: Handle, after: *const Handle, count: usize, launch: *const KernelNode);
     cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64);
