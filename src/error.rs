@@ -1,6 +1,8 @@
 //! Everything that can go wrong.
 
-use crate::{DeviceAddress, Feature, MemoryKind, Selector};
+use crate::feature::Feature;
+use crate::kinds::{MemoryKind, Selector};
+use aql_packets::DeviceAddress;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -133,6 +135,14 @@ pub enum Error {
     /// The driver or the operating system refused a set-up step.
     #[error("{0}")]
     Setup(Cause),
+}
+
+impl Error {
+    /// The answer of a back end that does not implement `feature`.
+    pub(crate) fn lacks(feature: Feature) -> Self {
+        let reason = "this kind of agent or memory does not have it".into();
+        Self::Unsupported { feature, reason }
+    }
 }
 
 /// A back end's own error. Its text is complete; [`downcast_ref`](Self::downcast_ref) gives its

@@ -44,44 +44,43 @@
 //! It needs x86-64 Linux. HIP and ROCr cannot be used in the same process. Kernels get no host
 //! services, such as `printf`. No AMD hardware has run it yet, only AMD's emulator and a simulator.
 
-mod agent;
 mod backend;
 #[cfg(doctest)]
 mod doctests;
 mod error;
 mod feature;
-mod fork;
+mod kinds;
 mod launch;
 mod memory;
 mod module;
 mod program;
 mod queue;
+mod runtime;
 mod selector;
 mod signal;
-mod track;
+mod trace;
 
 /// Writing kernels for the CPU agent. Add them to a program with [`Program::cpu`].
 pub mod cpu {
     pub use aql_cpu::{Global, IntoKernel, Kernel, KernelFn, Parameter, WorkItem, Workgroup};
 }
 
-pub use agent::{Agent, Limits};
 pub use aql_packets::{self as packets, DeviceAddress, Scope};
 pub use aql_queue::{Capacity, PacketIndex, RingMemory};
 pub use bytemuck::{Pod, Zeroable};
 pub use error::{Cause, Error, Fault, FaultKind, LaunchProblem, Result};
 pub use feature::{Feature, Support};
+pub use kinds::{AgentKind, Budget, Limits, MemoryKind, Parameter, Priority, Selector};
 pub use launch::{
-    Argument, ArgumentList, Arguments, Batch, Grid, Indirect, Kernel, Launch, Null, Packed,
-    Parameter, Step,
+    Argument, ArgumentList, Arguments, Batch, Grid, Indirect, Kernel, Launch, Null, Packed, Step,
 };
 pub use memory::{
-    Budget, Buffer, Device, Host, HostBuffer, HostVisible, Imported, MemoryKind, Pool, Refused,
-    Slice, SliceMut, View, ViewMut,
+    Buffer, Device, Host, HostBuffer, HostVisible, Imported, Pool, Refused, Slice, SliceMut, View,
+    ViewMut,
 };
 pub use module::Module;
 pub use program::Program;
-pub use queue::{CopyQueue, Priority, Queue, QueueBuilder, SharedQueue};
-pub use selector::{AgentKind, Selector};
+pub use queue::{CopyQueue, Queue, QueueBuilder, SharedQueue};
+pub use runtime::{Agent, Completion, Wait};
 pub use signal::Signal;
-pub use track::{Completion, Span, Trace, Wait};
+pub use trace::{Span, Trace};

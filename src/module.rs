@@ -1,16 +1,22 @@
 //! A program loaded on an agent.
 
-use crate::backend::{Code, Global};
-use crate::memory::{Handle, Patience, checked_range};
-use crate::{Agent, DeviceAddress, Error, Kernel, Pod, Program, Result};
+use crate::backend::{Code, Global, Image};
+use crate::error::{Error, Result};
+use crate::launch::Kernel;
+use crate::memory::checked_range;
+use crate::program::Program;
+use crate::runtime::{Agent, Handle, WhenBusy};
+use aql_packets::DeviceAddress;
 use aql_queue::Access;
+use bytemuck::Pod;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 
 /// A loaded [`Program`]. Its code stays loaded while it, a [`Kernel`] of it or a launch needs it.
 pub struct Module {
-    image: Handle,
+    image: Arc<dyn Image>,
+    /// Tracks the launches that use `image`, and keeps it for them.
+    code: Handle,
     kernels: Vec<(Arc<str>, Result<Kernel>)>,
     globals: Vec<Global>,
 }
@@ -18,21 +24,23 @@ pub struct Module {
 impl Agent {
     /// Loads the form of `program` that this agent runs.
     pub fn load(&self, program: &Program<'_>) -> Result<Module> {
-        self.0.owned.graveyard.sweep(self);
+        self.free_finished();
         let Code {
             image,
             kernels,
             globals,
         } = self.backend()?.load(program)?;
-        let image = Handle::new(self, image);
-        let epoch = self.0.code_epoch.fetch_add(1, Ordering::AcqRel) + 1;
+        let image: Arc<dyn Image> = image.into();
+        let code = Handle::for_image(self, image.clone());
+        let epoch = self.advance_code_epoch();
         let kernels = kernels.into_iter().map(|(name, spec)| {
-            let kernel = spec.and_then(|spec| Kernel::new(name.clone(), spec, &image, epoch));
+            let kernel = spec.and_then(|spec| Kernel::new(name.clone(), spec, &code, epoch));
             (name, kernel.map_err(Error::Program))
         });
         Ok(Module {
             kernels: kernels.collect(),
             image,
+            code,
             globals,
         })
     }
@@ -66,9 +74,9 @@ impl Module {
     pub fn read_global<T: Pod>(&self, name: &str, start: usize, to: &mut [T]) -> Result<()> {
         let from = element::<T>(self.find_global(name)?, start, to.len())?;
         // Any launch may write a global, so this waits as a writer does.
-        let _claim = self.image.claim(Access::Write, Patience::Wait)?;
+        let _claim = self.code.claim(Access::Write, WhenBusy::Wait)?;
         // SAFETY: the range lies within the global, and the module's launches have finished.
-        unsafe { self.image.memory.read(from, bytemuck::cast_slice_mut(to)) }
+        unsafe { self.image.read(from, bytemuck::cast_slice_mut(to)) }
     }
 
     /// Waits for the module's launches, then writes the global `name` from element `start` on.
@@ -78,9 +86,9 @@ impl Module {
             return Err(Error::Invalid("the global is a constant"));
         }
         let to = element::<T>(global, start, from.len())?;
-        let _claim = self.image.claim(Access::Write, Patience::Wait)?;
+        let _claim = self.code.claim(Access::Write, WhenBusy::Wait)?;
         // SAFETY: the range lies within the global, and the module's launches have finished.
-        unsafe { self.image.memory.write(to, bytemuck::cast_slice(from)) }
+        unsafe { self.image.write(to, bytemuck::cast_slice(from)) }
     }
 
     fn find_global(&self, name: &str) -> Result<&Global> {

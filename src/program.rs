@@ -1,6 +1,6 @@
 //! Kernels in the forms that different agents run.
 
-use crate::cpu;
+use aql_cpu as cpu;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;

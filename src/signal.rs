@@ -1,72 +1,22 @@
 //! Signals for raw packets.
 
-use crate::backend::Memory;
-use crate::{Agent, DeviceAddress, Error, MemoryKind, Result};
+use crate::error::{Error, Result};
+use crate::runtime::{Agent, SignalPlace};
+use aql_packets::DeviceAddress;
 use std::fmt;
-use std::ptr::NonNull;
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-const PAGE: usize = 4096;
 
 /// A signal for raw packets to complete or to wait on. Checked launches bring their own.
 ///
 /// Wait for one with [`Queue::wait_for`](crate::Queue::wait_for), which also watches for faults.
 pub struct Signal {
     agent: Agent,
-    place: Place,
-}
-
-#[derive(Clone, Copy)]
-struct Place {
-    host: NonNull<aql_doorbell::Signal>,
-    device: DeviceAddress,
-}
-
-// SAFETY: it stands for a shared reference to a `Sync` signal that lives as long as its pool.
-unsafe impl Send for Place {}
-// SAFETY: as for `Send`.
-unsafe impl Sync for Place {}
-
-/// An agent's signals. A device reads a signal's mailbox after the host has seen its value change,
-/// so their pages are kept until the agent closes.
-#[derive(Default)]
-pub(crate) struct SignalPool(Mutex<Pages>);
-
-#[derive(Default)]
-struct Pages {
-    pages: Vec<Box<dyn Memory>>,
-    free: Vec<Place>,
-}
-
-impl SignalPool {
-    fn lock(&self) -> MutexGuard<'_, Pages> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+    place: SignalPlace,
 }
 
 impl Agent {
     /// A signal holding `value`. One in 64 of these calls allocates a page.
     pub fn signal(&self, value: i64) -> Result<Signal> {
-        let backend = self.backend()?;
-        let mut pool = self.0.owned.signals.lock();
-        let place = loop {
-            if let Some(place) = pool.free.pop() {
-                break place;
-            }
-            let page = backend.allocate(PAGE, MemoryKind::Host)?;
-            let start = crate::memory::host_start(&*page)?;
-            for offset in (0..PAGE).step_by(size_of::<aql_doorbell::Signal>()) {
-                let signal = aql_doorbell::Signal::new(0, self.description().interrupt);
-                // SAFETY: the page is new, aligned and large enough.
-                let host = unsafe { start.add(offset).cast::<aql_doorbell::Signal>() };
-                // SAFETY: as above.
-                unsafe { host.write(signal) };
-                let device = page.address().offset(offset as u64);
-                pool.free.push(Place { host, device });
-            }
-            pool.pages.push(page);
-        };
-        drop(pool);
+        let place = self.signal_pool().take(self.backend()?)?;
         let agent = self.clone();
         let signal = Signal { agent, place };
         signal.live()?.cancel_interrupt();
@@ -101,7 +51,7 @@ impl Signal {
 
     #[inline]
     pub(crate) fn live(&self) -> Result<&aql_doorbell::Signal> {
-        if self.agent.0.process.has_forked() {
+        if self.agent.has_forked() {
             return Err(Error::Forked);
         }
         // SAFETY: our agent keeps the page, and this is the process that mapped it.
@@ -116,7 +66,7 @@ impl Signal {
 impl Drop for Signal {
     fn drop(&mut self) {
         if self.live().is_ok() {
-            self.agent.0.owned.signals.lock().free.push(self.place);
+            self.agent.signal_pool().give_back(self.place);
         }
     }
 }

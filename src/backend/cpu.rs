@@ -1,23 +1,23 @@
 //! The CPU agent, by way of [`aql_cpu`].
 
+use super::ring_copier::RingCopier;
 use super::{
-    Backend, Clock, Code, Command, Copier, Description, Dispatcher, Engine, EventAge, Global,
-    Memory, QueueSpec,
+    AgentFunction, Backend, Clock, Code, Command, Copier, Description, Dispatcher, Engine,
+    EventAge, Global, Image, KernelSpec, Memory, QueueSpec, host,
 };
-use crate::launch::KernelSpec;
-use crate::{
-    Agent, AgentKind, Budget, Cause, DeviceAddress, Error, Fault, FaultKind, Feature, Limits,
-    MemoryKind, Parameter, Program, Result, Selector, Support,
-};
+use crate::error::{Cause, Error, Fault, FaultKind, Result};
+use crate::feature::{Feature, Support};
+use crate::kinds::{AgentKind, Budget, Limits, MemoryKind, Parameter, Selector};
+use crate::program::Program;
 use aql_cpu::{Processor, Queue, QueueOptions};
-use aql_packets::{AgentDispatch, Barrier, Packet};
-use aql_queue::{Producer, RingMemory};
+use aql_packets::{AgentDispatch, Barrier, DeviceAddress, Packet};
+use aql_queue::{PacketIndex, RingMemory};
 use memmap2::{MmapOptions, MmapRaw};
 use std::any::Any;
 use std::ptr::{self, NonNull};
 use std::sync::Arc;
 use std::time::Duration;
-use std::{env, fs, io, mem, slice};
+use std::{env, io, slice};
 
 /// The copy engine is a queue of agent dispatches, which call these functions.
 const COPY: u16 = 1;
@@ -29,7 +29,7 @@ const FIRST_USER_FUNCTION: u16 = 0x8000;
 const PRIVATE_MEMORY: u32 = 256 << 10;
 
 /// How long a workgroup that is running when its queue is stopped gets to end.
-const STOP_PATIENCE: Duration = Duration::from_secs(2);
+const STOP_TIME: Duration = Duration::from_secs(2);
 
 struct Cpu {
     processor: Processor,
@@ -43,7 +43,7 @@ pub(super) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
     let processor = Processor::new().map_err(no_thread)?;
     processor.register(COPY, copy);
     processor.register(FILL, fill);
-    let model = proc_field("/proc/cpuinfo", "model name");
+    let model = host::proc_field("/proc/cpuinfo", "model name");
     let description = Description {
         selector: AgentKind::Cpu.into(),
         name: model.unwrap_or_else(|_| "host processor".into()),
@@ -60,28 +60,6 @@ pub(super) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
         processor,
         description,
     }))
-}
-
-impl Agent {
-    /// Has the CPU agent call `function` for [`AgentDispatch`] packets with this `number`, which is
-    /// 0x8000 or more. It takes the packet's arguments and returns its result.
-    pub fn register_function(
-        &self,
-        number: u16,
-        function: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static,
-    ) -> Result<()> {
-        let backend: &dyn Any = self.backend()?;
-        match backend.downcast_ref::<Cpu>() {
-            None => Err(Error::Invalid("only the CPU agent runs agent dispatches")),
-            Some(_) if number < FIRST_USER_FUNCTION => {
-                Err(Error::Invalid("function numbers below 0x8000 are reserved"))
-            }
-            Some(cpu) => {
-                cpu.processor.register(number, function);
-                Ok(())
-            }
-        }
-    }
 }
 
 impl Cpu {
@@ -129,7 +107,7 @@ impl Backend for Cpu {
     }
 
     fn budget(&self, _kind: MemoryKind) -> Result<Budget> {
-        host_budget()
+        host::budget()
     }
 
     fn load(&self, program: &Program<'_>) -> Result<Code> {
@@ -167,11 +145,19 @@ impl Backend for Cpu {
         self.processor.event().set();
     }
 
+    fn register_function(&self, number: u16, function: Box<AgentFunction>) -> Result<()> {
+        if number < FIRST_USER_FUNCTION {
+            return Err(Error::Invalid("function numbers below 0x8000 are reserved"));
+        }
+        self.processor.register(number, function);
+        Ok(())
+    }
+
     fn create_copy_queue(&self, spec: &QueueSpec) -> Result<(Arc<dyn Engine>, Box<dyn Copier>)> {
         let queue = self.queue(spec)?;
-        // SAFETY: the ring is new, and `Copier::submit`'s caller vouches for each packet.
-        let producer = unsafe { Producer::new(Dispatcher::ring(&*queue)) };
-        Ok((queue.clone(), Box::new(Copies { producer, queue })))
+        // SAFETY: the queue is new, and `copy` and `fill` keep to their ranges.
+        let copier = unsafe { RingCopier::new(queue.clone(), encode) };
+        Ok((queue, Box::new(copier)))
     }
 
     unsafe fn import_host(&self, start: NonNull<u8>, _bytes: usize) -> Result<Box<dyn Memory>> {
@@ -213,31 +199,6 @@ fn describe(kernel: &aql_cpu::Kernel, object: DeviceAddress) -> KernelSpec {
     }
 }
 
-/// How much memory the machine has.
-pub(super) fn host_budget() -> Result<Budget> {
-    const PATH: &str = "/proc/meminfo";
-    let bytes = |name| {
-        let kibibytes = proc_field(PATH, name).and_then(|text| {
-            let number = text.trim_end_matches(" kB").parse::<u64>();
-            number.map_err(io::Error::other)
-        });
-        let explain = |error| setup(format!("cannot read {name} from {PATH}: {error}"));
-        kibibytes.map(|size| size << 10).map_err(explain)
-    };
-    Ok(Budget {
-        free: bytes("MemAvailable")?,
-        total: bytes("MemTotal")?,
-    })
-}
-
-/// The first value called `name` in a file of `name: value` lines.
-fn proc_field(path: &str, name: &str) -> io::Result<String> {
-    let text = fs::read_to_string(path)?;
-    let mut fields = text.lines().filter_map(|line| line.split_once(':'));
-    let field = fields.find(|(key, _)| key.trim() == name);
-    Ok(field.ok_or(io::ErrorKind::NotFound)?.1.trim().to_owned())
-}
-
 fn no_thread(error: io::Error) -> Cause {
     Cause::new(format!(
         "cannot start a thread: {error}; check `ulimit -u` and the cgroup's pids.max"
@@ -251,7 +212,8 @@ fn setup(message: String) -> Error {
 /// Memory of any kind: to this agent they are all the same.
 struct Pages(MmapRaw);
 
-impl Memory for Pages {
+// SAFETY: an anonymous mapping is zeroed, and stays where it is until dropped.
+unsafe impl Memory for Pages {
     fn address(&self) -> DeviceAddress {
         DeviceAddress::from_ptr(self.0.as_mut_ptr())
     }
@@ -264,7 +226,8 @@ impl Memory for Pages {
 /// Imported memory.
 struct InPlace(DeviceAddress);
 
-impl Memory for InPlace {
+// SAFETY: whoever imports the memory keeps it mapped.
+unsafe impl Memory for InPlace {
     fn address(&self) -> DeviceAddress {
         self.0
     }
@@ -275,15 +238,7 @@ impl Memory for InPlace {
 }
 
 /// A module's globals lie apart on the heap, each at its device address.
-impl Memory for aql_cpu::Module {
-    fn address(&self) -> DeviceAddress {
-        DeviceAddress::NULL
-    }
-
-    fn host(&self) -> Option<NonNull<u8>> {
-        None
-    }
-
+impl Image for aql_cpu::Module {
     unsafe fn read(&self, from: DeviceAddress, to: &mut [u8]) -> Result<()> {
         // SAFETY: the caller vouches for the range, which is part of a global.
         unsafe { InPlace(from).read(from, to) }
@@ -295,7 +250,8 @@ impl Memory for aql_cpu::Module {
     }
 }
 
-impl Engine for Queue {
+// SAFETY: `Queue::stop` is true only once all of the queue's threads have let go.
+unsafe impl Engine for Queue {
     fn fault(&self) -> Option<Fault> {
         let fault = Queue::fault(self)?;
         let kind = match fault.cause {
@@ -306,42 +262,27 @@ impl Engine for Queue {
     }
 
     fn stop(&self) -> bool {
-        Queue::stop(self, STOP_PATIENCE)
+        Queue::stop(self, STOP_TIME)
     }
 }
 
-impl Dispatcher for Queue {
-    fn ring(&self) -> RingMemory<'static> {
-        // SAFETY: the ring is on the heap, and the trait's users drop it before the queue.
-        unsafe { mem::transmute::<RingMemory<'_>, RingMemory<'static>>(Queue::ring(self)) }
+// SAFETY: the ring is on the heap, and a signal is completed after its packet's last workgroup.
+unsafe impl Dispatcher for Queue {
+    fn ring(&self) -> RingMemory<'_> {
+        Queue::ring(self)
     }
 }
 
-/// The host's end of a copy queue.
-struct Copies {
-    producer: Producer<'static>,
-    queue: Arc<Queue>,
-}
-
-impl Copier for Copies {
-    fn has_room(&mut self, _command: &Command) -> bool {
-        let ring = self.queue.ring();
-        ring.write_index() < ring.read_index().after(ring.capacity().get())
-    }
-
-    unsafe fn submit(&mut self, command: &Command, completion: DeviceAddress) {
-        let packet: Packet = match *command {
-            Command::Wait(signals) => Barrier::all(signals).into(),
-            Command::Copy { to, from, bytes } => {
-                AgentDispatch::new(COPY, [to.get(), from.get(), bytes, 0]).into()
-            }
-            Command::Fill { to, pattern, bytes } => {
-                let pattern = u32::from_le_bytes(pattern).into();
-                AgentDispatch::new(FILL, [to.get(), pattern, bytes, 0]).into()
-            }
-        };
-        let submitted = self.producer.submit(packet.with_completion(completion));
-        debug_assert!(submitted.is_ok(), "the caller found room");
+fn encode(command: &Command, _index: PacketIndex) -> Packet {
+    match *command {
+        Command::Wait(signals) => Barrier::all(signals).into(),
+        Command::Copy { to, from, bytes } => {
+            AgentDispatch::new(COPY, [to.get(), from.get(), bytes, 0]).into()
+        }
+        Command::Fill { to, pattern, bytes } => {
+            let pattern = u32::from_le_bytes(pattern).into();
+            AgentDispatch::new(FILL, [to.get(), pattern, bytes, 0]).into()
+        }
     }
 }
 

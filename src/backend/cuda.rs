@@ -1,23 +1,23 @@
 //! NVIDIA GPUs, through `aql-cuda`.
 
+use super::ring_copier::RingCopier;
 use super::{
     Backend, Clock, Code, Command, Copier, Description, Dispatcher, Engine, EventAge, Global,
-    Memory, QueueSpec,
+    Image, KernelSpec, Memory, QueueSpec, host, host_start,
 };
-use crate::launch::KernelSpec;
-use crate::{
-    AgentKind, Budget, Cause, DeviceAddress, Error, Fault, FaultKind, Feature, Limits, MemoryKind,
-    Parameter, Program, Result, Selector, Support,
-};
+use crate::error::{Cause, Error, Fault, FaultKind, Result};
+use crate::feature::{Feature, Support};
+use crate::kinds::{AgentKind, Budget, Limits, MemoryKind, Parameter, Selector};
+use crate::program::Program;
 use aql_cuda::{Device, DeviceMemory, HostMemory, Transfers};
 use aql_doorbell::Interrupt;
-use aql_packets::{Barrier, KernelDispatch, Packet};
-use aql_queue::{ArgumentPool, Producer, RingMemory};
+use aql_packets::{Barrier, DeviceAddress, KernelDispatch, Packet};
+use aql_queue::{ArgumentPool, PacketIndex, RingMemory};
 use std::ops::Range;
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::thread;
 use std::time::Duration;
-use std::{mem, thread};
 
 const PAGE: usize = 4096;
 
@@ -105,7 +105,7 @@ impl Backend for Cuda {
 
     fn budget(&self, kind: MemoryKind) -> Result<Budget> {
         if kind == MemoryKind::Host {
-            return super::cpu::host_budget();
+            return host::budget();
         }
         let budget = self.device.budget().map_err(setup)?;
         Ok(Budget {
@@ -172,16 +172,12 @@ impl Backend for Cuda {
 
     fn create_copy_queue(&self, spec: &QueueSpec) -> Result<(Arc<dyn Engine>, Box<dyn Copier>)> {
         let blocks = self.allocate(spec.capacity.get() * TRANSFER_BLOCK, MemoryKind::Host)?;
-        let host = crate::memory::host_start(&*blocks)?;
+        let host = host_start(&*blocks)?;
         let arguments = ArgumentPool::new(host, blocks.address(), TRANSFER_BLOCK, spec.capacity);
         let queue = Arc::new(self.queue(spec, Some(blocks))?);
-        let copier = Mover {
-            // SAFETY: the ring is new, and the mover keeps it.
-            producer: unsafe { Producer::new(queue.ring()) },
-            arguments,
-            transfers: self.device.transfers(),
-            _queue: queue.clone(),
-        };
+        let encode = encoder(self.device.transfers(), arguments);
+        // SAFETY: the queue is new, and the built-in kernels keep to their ranges.
+        let copier = unsafe { RingCopier::new(queue.clone(), encode) };
         Ok((queue, Box::new(copier)))
     }
 
@@ -256,7 +252,8 @@ struct Host {
     skip: usize,
 }
 
-impl Memory for Host {
+// SAFETY: the memory is pinned until dropped, and both sides skip the same padding.
+unsafe impl Memory for Host {
     fn address(&self) -> DeviceAddress {
         self.memory.address().offset(self.skip as u64)
     }
@@ -266,7 +263,8 @@ impl Memory for Host {
     }
 }
 
-impl Memory for DeviceMemory {
+// SAFETY: the allocation was padded for the alignment, and lasts until dropped.
+unsafe impl Memory for DeviceMemory {
     fn address(&self) -> DeviceAddress {
         self.address().offset(to_page(self.address()) as u64)
     }
@@ -288,15 +286,7 @@ fn offset(memory: &DeviceMemory, address: DeviceAddress) -> usize {
     address.get().wrapping_sub(memory.address().get()) as usize
 }
 
-impl Memory for aql_cuda::Program {
-    fn address(&self) -> DeviceAddress {
-        DeviceAddress::NULL
-    }
-
-    fn host(&self) -> Option<NonNull<u8>> {
-        None
-    }
-
+impl Image for aql_cuda::Program {
     unsafe fn read(&self, from: DeviceAddress, to: &mut [u8]) -> Result<()> {
         // SAFETY: the caller's promise holds for the variable too.
         variable(self, from).map_or(Ok(()), |memory| unsafe { Memory::read(memory, from, to) })
@@ -320,7 +310,8 @@ struct Queue {
     _arguments: Option<Box<dyn Memory>>,
 }
 
-impl Engine for Queue {
+// SAFETY: `stop` is true only once the packet processor has let go of the queue.
+unsafe impl Engine for Queue {
     fn fault(&self) -> Option<Fault> {
         self.queue.fault().map(fault)
     }
@@ -338,46 +329,35 @@ impl Engine for Queue {
     }
 }
 
-impl Dispatcher for Queue {
-    fn ring(&self) -> RingMemory<'static> {
-        // SAFETY: the ring does not move, and the trait's users stop using it before `self` goes.
-        unsafe { mem::transmute::<RingMemory<'_>, RingMemory<'static>>(self.queue.ring()) }
+// SAFETY: the ring does not move, and a signal is completed after its packet's last workgroup.
+unsafe impl Dispatcher for Queue {
+    fn ring(&self) -> RingMemory<'_> {
+        self.queue.ring()
     }
 }
 
-/// Submits copy commands as packets for the built-in kernels.
-struct Mover {
-    producer: Producer<'static>,
-    arguments: ArgumentPool,
+/// Makes packets for the built-in kernels, with their arguments in `arguments`.
+fn encoder(
     transfers: Transfers,
-    _queue: Arc<Queue>,
-}
-
-impl Copier for Mover {
-    fn has_room(&mut self, _command: &Command) -> bool {
-        let ring = self.producer.ring();
-        ring.write_index() < ring.read_index().after(ring.capacity().get())
-    }
-
-    unsafe fn submit(&mut self, command: &Command, completion: DeviceAddress) {
-        let (block, kernarg) = self.arguments.block(self.producer.ring().write_index());
+    arguments: ArgumentPool,
+) -> impl FnMut(&Command, PacketIndex) -> Packet {
+    move |command, index| {
+        let (block, kernarg) = arguments.block(index);
         let dispatch = |packet: KernelDispatch, arguments: [u64; 3]| {
             // SAFETY: the block is aligned and large enough. The processor copies arguments when it
             // fetches a packet, so a free slot's block is free too.
             unsafe { block.cast::<[u64; 3]>().write(arguments) };
             Packet::from(KernelDispatch { kernarg, ..packet })
         };
-        let packet = match *command {
+        match *command {
             Command::Wait(signals) => Barrier::all(signals).into(),
             Command::Copy { to, from, bytes } => {
-                dispatch(self.transfers.copy, [to.get(), from.get(), bytes])
+                dispatch(transfers.copy, [to.get(), from.get(), bytes])
             }
             Command::Fill { to, pattern, bytes } => dispatch(
-                self.transfers.fill,
+                transfers.fill,
                 [to.get(), u32::from_le_bytes(pattern).into(), bytes],
             ),
-        };
-        let submitted = self.producer.submit(packet.with_completion(completion));
-        debug_assert!(submitted.is_ok(), "the caller made sure of room");
+        }
     }
 }

@@ -3,9 +3,11 @@
 //! A launch walks its arguments several times: to check them, to order itself after other queues,
 //! to write them and to record their use. For a tuple every walk unrolls into straight code.
 
-use crate::memory::Handle;
-use crate::{Buffer, DeviceAddress, Pod, Slice, SliceMut};
+use crate::memory::{Buffer, Slice, SliceMut};
+use crate::runtime::Handle;
+use aql_packets::DeviceAddress;
 use aql_queue::Access;
+use bytemuck::Pod;
 use std::ops::Range;
 
 /// One kernel argument:

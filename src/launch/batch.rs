@@ -1,9 +1,9 @@
 //! Launches recorded once and submitted together.
 
 use super::{Arguments, Kernel, Launch, Needs, for_each};
-use crate::memory::Handle;
-use crate::{Agent, DeviceAddress, Error, Result};
-use aql_packets::KernelDispatch;
+use crate::error::{Error, Result};
+use crate::runtime::{Agent, Handle};
+use aql_packets::{DeviceAddress, KernelDispatch};
 use aql_queue::Access;
 use std::fmt;
 use std::ops::Range;

@@ -1,7 +1,6 @@
 //! The shape of a launch, and its options.
 
-use crate::Scope;
-use aql_packets::{Header, PacketType};
+use aql_packets::{Header, PacketType, Scope};
 
 /// How many work-items a launch has, and how they are grouped.
 ///

@@ -1,49 +1,17 @@
 //! A loaded kernel: checking a launch against it, and laying out its arguments.
 
 use super::arguments::{Value, for_each};
-use super::{Arguments, Hidden, Launch, hidden};
-use crate::agent::AgentId;
-use crate::memory::Handle;
-use crate::track::Label;
-use crate::{Cause, DeviceAddress, Error, LaunchProblem, Result, Scope};
-use aql_packets::{Header, KernelDispatch};
+use super::{Arguments, Launch};
+use crate::backend::{KernelSpec, hidden};
+use crate::error::{Cause, Error, LaunchProblem, Result};
+use crate::kinds::Parameter;
+use crate::runtime::{AgentId, Handle, Label};
+use aql_packets::{DeviceAddress, Header, KernelDispatch};
 use std::fmt;
 use std::sync::Arc;
 
 /// The most argument bytes that a kernel may take, hidden ones included.
 const MAX_ARGUMENT_SIZE: u32 = 64 * 1024;
-
-/// Where one of a kernel's own arguments goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Parameter {
-    /// Bytes from the start of the argument block.
-    pub offset: u32,
-    /// Its size in bytes.
-    pub size: u32,
-}
-
-/// What a back end says of a kernel.
-#[derive(Debug, Default)]
-pub(crate) struct KernelSpec {
-    /// The packet's `kernel_object`.
-    pub(crate) object: DeviceAddress,
-    pub(crate) parameters: Vec<Parameter>,
-    /// The whole argument block; whatever follows the parameters is zeroed.
-    pub(crate) argument_size: u32,
-    /// At most 256. Blocks get 16 unasked.
-    pub(crate) argument_align: u32,
-    pub(crate) hidden: Option<Hidden>,
-    pub(crate) group_size: u32,
-    /// For each work-item, with any stack.
-    pub(crate) private_size: u32,
-    pub(crate) max_workgroup_size: u32,
-    pub(crate) required_workgroup: Option<[u32; 3]>,
-    /// Whether a workgroup's id has only 16 bits along y and z.
-    pub(crate) short_group_ids: bool,
-    /// The least acquire after which no cache holds an argument block's earlier contents.
-    pub(crate) argument_acquire: Option<Scope>,
-}
 
 /// What a queue must have been set up for before it can run a kernel.
 #[derive(Clone, Copy, Debug, Default)]

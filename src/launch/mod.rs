@@ -3,7 +3,6 @@
 mod arguments;
 mod batch;
 mod grid;
-mod hidden;
 mod kernel;
 
 pub(crate) use arguments::for_each;
@@ -11,6 +10,5 @@ pub use arguments::{Argument, ArgumentList, Arguments, Indirect, Null, Packed};
 
 pub use batch::{Batch, Step};
 pub use grid::{Grid, Launch};
-pub(crate) use hidden::Hidden;
-pub use kernel::{Kernel, Parameter};
-pub(crate) use kernel::{KernelSpec, Needs};
+pub use kernel::Kernel;
+pub(crate) use kernel::Needs;

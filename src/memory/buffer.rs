@@ -1,8 +1,12 @@
 //! Typed, owned device-visible memory.
 
-use super::{Handle, MemoryKind, Patience, Slice, SliceMut, checked_range};
-use crate::{Agent, DeviceAddress, Error, Pod, Result};
+use super::{Slice, SliceMut, checked_range};
+use crate::error::{Error, Result};
+use crate::kinds::MemoryKind;
+use crate::runtime::{Agent, Handle, WhenBusy};
+use aql_packets::DeviceAddress;
 use aql_queue::Access;
+use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
@@ -81,7 +85,7 @@ impl<T: Pod, M> Buffer<T, M> {
     /// A buffer over `len` elements from `offset` bytes into `handle`'s memory, which has them.
     pub(super) fn over(handle: Handle, offset: usize, len: usize) -> Result<Self> {
         let host = handle
-            .memory
+            .memory()
             .host()
             .map(|host| host.as_ptr().wrapping_add(offset));
         if host.is_some_and(|host| !host.cast::<T>().is_aligned()) {
@@ -96,7 +100,7 @@ impl<T: Pod, M> Buffer<T, M> {
     pub(super) fn aligned(handle: Handle, offset: usize, len: usize) -> Self {
         const { assert!(size_of::<T>() != 0, "a buffer's elements must have a size") };
         Self {
-            address: handle.memory.address().offset(offset as u64),
+            address: handle.memory().address().offset(offset as u64),
             handle,
             len,
             element: PhantomData,
@@ -153,23 +157,27 @@ impl<T: Pod, M> Buffer<T, M> {
     /// Waits for the work that writes the buffer, then fills `to` from element `start` on.
     pub fn read(&self, start: usize, to: &mut [T]) -> Result<()> {
         let from = self.element_address(start, to.len())?;
-        let _claim = self.handle.claim(Access::Read, Patience::Wait)?;
+        let _claim = self.handle.claim(Access::Read, WhenBusy::Wait)?;
         if to.is_empty() {
             return Ok(());
         }
         // SAFETY: the range is ours; the claim keeps out devices, and `&self` the host's writes.
-        unsafe { self.handle.memory.read(from, bytemuck::cast_slice_mut(to)) }
+        unsafe {
+            self.handle
+                .memory()
+                .read(from, bytemuck::cast_slice_mut(to))
+        }
     }
 
     /// Waits for the work that uses the buffer, then copies `from` in from element `start` on.
     pub fn write(&mut self, start: usize, from: &[T]) -> Result<()> {
         let to = self.element_address(start, from.len())?;
-        let _claim = self.handle.claim(Access::Write, Patience::Wait)?;
+        let _claim = self.handle.claim(Access::Write, WhenBusy::Wait)?;
         if from.is_empty() {
             return Ok(());
         }
         // SAFETY: the range is ours; the claim keeps out devices, and `&mut self` the host.
-        unsafe { self.handle.memory.write(to, bytemuck::cast_slice(from)) }
+        unsafe { self.handle.memory().write(to, bytemuck::cast_slice(from)) }
     }
 
     /// Waits for the work that writes the buffer, then copies all of it out.

@@ -1,7 +1,10 @@
 //! Sharing memory with other drivers and processes.
 
-use super::{Buffer, Handle};
-use crate::{Agent, Error, Feature, Pod, Result};
+use super::Buffer;
+use crate::error::{Error, Result};
+use crate::feature::Feature;
+use crate::runtime::{Agent, Handle};
+use bytemuck::Pod;
 use std::os::fd::{AsFd, OwnedFd};
 
 impl Agent {
@@ -28,6 +31,6 @@ impl<T: Pod> Buffer<T> {
                 "a pool's buffer cannot be exported without its neighbours",
             ));
         }
-        self.handle.memory.export()
+        self.handle.memory().export()
     }
 }

@@ -1,12 +1,14 @@
 //! Letting a device use ordinary memory where it is.
 
 use super::buffer::sealed::Sealed;
-use super::{Buffer, Handle, HostBuffer, HostVisible, MemoryKind, checked_range};
+use super::{Buffer, HostBuffer, HostVisible, checked_range};
 use crate::backend::Memory;
-use crate::{Agent, Error, Feature, Pod, Result};
-use std::any::Any;
+use crate::error::{Error, Result};
+use crate::feature::Feature;
+use crate::kinds::MemoryKind;
+use crate::runtime::{Agent, Handle, ImportOwner};
+use bytemuck::Pod;
 use std::marker::PhantomData;
-use std::mem::ManuallyDrop;
 use std::ops::RangeBounds;
 use std::ptr::NonNull;
 use std::{error, fmt};
@@ -34,32 +36,6 @@ impl<V> Refused<V> {
     /// The value, as it was.
     pub fn into_inner(self) -> V {
         self.value
-    }
-}
-
-/// The owner of imported memory. It is kept as a raw pointer because moving a `Box` would assert
-/// that nothing else points into it.
-pub(super) struct Lender(NonNull<dyn Any + Send>);
-
-// SAFETY: it owns a `Send` value.
-unsafe impl Send for Lender {}
-// SAFETY: a shared reference gives no access to the value.
-unsafe impl Sync for Lender {}
-
-impl Lender {
-    /// # Safety
-    ///
-    /// The value must be an `O`.
-    unsafe fn into_inner<O>(self) -> O {
-        // SAFETY: the pointer came from a `Box<O>`, and `drop` will not see it again.
-        *unsafe { Box::from_raw(ManuallyDrop::new(self).0.cast::<O>().as_ptr()) }
-    }
-}
-
-impl Drop for Lender {
-    fn drop(&mut self) {
-        // SAFETY: the pointer came from a `Box`, and the memory that it lent is no longer in use.
-        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
     }
 }
 
@@ -110,20 +86,19 @@ impl Agent {
     where
         O: AsMut<[T]> + Send + 'static,
     {
-        let mut owner = NonNull::from(Box::leak(Box::new(owner)));
-        let lender = Lender(owner);
-        // SAFETY: the owner is neither moved nor touched again while `lender` lives, so this one
+        let (kept, mut place) = ImportOwner::new(owner);
+        // SAFETY: the owner is neither moved nor touched again while `kept` lives, so this one
         // exclusive borrow lasts that long, whatever the type does.
-        let elements = NonNull::from(unsafe { owner.as_mut() }.as_mut());
-        // SAFETY: a resource drops its lender after its memory.
+        let elements = NonNull::from(unsafe { place.as_mut() }.as_mut());
+        // SAFETY: a resource drops the owner after its memory.
         match unsafe { self.map(feature, elements) } {
             Ok(memory) => {
-                let handle = Handle::with(self, memory.into(), Some(lender));
+                let handle = Handle::with(self, memory.into(), Some(kept));
                 Ok(Buffer::aligned(handle, 0, elements.len()))
             }
             Err(error) => {
-                // SAFETY: the lender was made from an `O` above.
-                let value = unsafe { lender.into_inner() };
+                // SAFETY: `kept` was made from an `O` above.
+                let value = unsafe { kept.into_inner() };
                 Err(Refused { error, value })
             }
         }
@@ -145,7 +120,7 @@ impl Agent {
         };
         let backend = self.backend_with(feature)?;
         let (bytes, start) = (elements.len() * size_of::<T>(), elements.cast());
-        self.0.owned.graveyard.sweep(self);
+        self.free_finished();
         match feature {
             _ if bytes == 0 => self.allocate(0, MemoryKind::Host),
             // SAFETY: the caller keeps the range mapped.
@@ -160,11 +135,11 @@ impl<T: Pod, O: 'static> Buffer<T, Imported<O>> {
     /// Waits for the buffer's work, takes the memory from the device and gives its owner back.
     /// Says [`Error::Busy`] if a batch still holds the buffer.
     pub fn into_inner(mut self) -> Result<O, Refused<Self>> {
-        match self.handle.take_lender() {
-            Ok(lender) => {
+        match self.handle.take_import_owner() {
+            Ok(kept) => {
                 drop(self);
-                // SAFETY: only `import_as` makes this type of buffer, with a lender of an `O`.
-                Ok(unsafe { lender.into_inner() })
+                // SAFETY: only `import_as` makes this type of buffer, with an owner that is an `O`.
+                Ok(unsafe { kept.into_inner() })
             }
             Err(error) => Err(Refused { error, value: self }),
         }
@@ -181,7 +156,7 @@ impl<T: Pod, O: 'static> Buffer<T, Imported<O>> {
         }
         let from = self.element_address(range.start, range.len())?;
         self.handle
-            .memory
+            .memory()
             .prefetch(from, range.len() * size_of::<T>())
     }
 }

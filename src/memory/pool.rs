@@ -1,8 +1,11 @@
 //! Small buffers without a syscall.
 
-use super::{Buffer, Device, Handle, Host, MemoryKind};
+use super::{Buffer, Device, Host};
 use crate::backend::Memory;
-use crate::{Agent, Error, Pod, Result};
+use crate::error::{Error, Result};
+use crate::kinds::MemoryKind;
+use crate::runtime::{Agent, Handle};
+use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
 use std::sync::Arc;

@@ -1,7 +1,10 @@
 //! Borrowed ranges of a buffer, for the device's use.
 
-use super::{Buffer, Handle, checked_range};
-use crate::{DeviceAddress, Error, Pod, Result};
+use super::{Buffer, checked_range};
+use crate::error::{Error, Result};
+use crate::runtime::Handle;
+use aql_packets::DeviceAddress;
+use bytemuck::Pod;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
 

@@ -1,9 +1,11 @@
 //! The host's access to host buffers in place.
 
-use super::resource::Claim;
-use super::{Buffer, HostVisible, Patience, host_start};
-use crate::{Pod, Result};
+use super::{Buffer, HostVisible};
+use crate::backend::host_start;
+use crate::error::Result;
+use crate::runtime::{HostAccess, WhenBusy};
 use aql_queue::Access;
+use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
@@ -14,7 +16,7 @@ pub struct View<'b, T> {
     /// Not a reference, which would promise that the elements stay as they are until a function
     /// that was given the view returns, even if it drops the view and a batch then writes them.
     elements: NonNull<[T]>,
-    _claim: Claim<'b>,
+    _claim: HostAccess<'b>,
     borrow: PhantomData<&'b [T]>,
 }
 
@@ -29,38 +31,38 @@ unsafe impl<T: Sync> Sync for View<'_, T> {}
 impl<T: Pod, M: HostVisible> Buffer<T, M> {
     /// Waits for the work that writes the buffer, then lends its elements.
     pub fn view(&self) -> Result<View<'_, T>> {
-        self.lend(Access::Read, Patience::Wait)
+        self.lend(Access::Read, WhenBusy::Wait)
     }
 
     /// Lends the elements, or says [`Busy`](crate::Error::Busy).
     pub fn try_view(&self) -> Result<View<'_, T>> {
-        self.lend(Access::Read, Patience::Refuse)
+        self.lend(Access::Read, WhenBusy::Refuse)
     }
 
     /// Waits for the work that uses the buffer, then lends its elements for writing.
     pub fn view_mut(&mut self) -> Result<ViewMut<'_, T>> {
-        self.lend_mut(Patience::Wait)
+        self.lend_mut(WhenBusy::Wait)
     }
 
     /// Lends the elements for writing, or says [`Busy`](crate::Error::Busy).
     pub fn try_view_mut(&mut self) -> Result<ViewMut<'_, T>> {
-        self.lend_mut(Patience::Refuse)
+        self.lend_mut(WhenBusy::Refuse)
     }
 
-    fn lend(&self, access: Access, patience: Patience) -> Result<View<'_, T>> {
+    fn lend(&self, access: Access, when_busy: WhenBusy) -> Result<View<'_, T>> {
         Ok(View {
-            _claim: self.handle.claim(access, patience)?,
+            _claim: self.handle.claim(access, when_busy)?,
             elements: self.elements()?,
             borrow: PhantomData,
         })
     }
 
-    fn lend_mut(&mut self, patience: Patience) -> Result<ViewMut<'_, T>> {
-        Ok(ViewMut(self.lend(Access::Write, patience)?, PhantomData))
+    fn lend_mut(&mut self, when_busy: WhenBusy) -> Result<ViewMut<'_, T>> {
+        Ok(ViewMut(self.lend(Access::Write, when_busy)?, PhantomData))
     }
 
     fn elements(&self) -> Result<NonNull<[T]>> {
-        let memory = &*self.handle.memory;
+        let memory = self.handle.memory();
         let offset = self.address().get() - memory.address().get();
         // SAFETY: the buffer lies within its memory.
         let start = unsafe { host_start(memory)?.add(offset as usize) };

@@ -1,37 +1,26 @@
 //! Making queues.
 
-use super::submit::Core;
-use super::{Queue, SharedQueue};
+use super::submit::QueueState;
+use super::{CopyQueue, Queue, SharedQueue};
 use crate::backend::QueueSpec;
-use crate::track::WaitPolicy;
-use crate::{Agent, Error, Feature, Result, Wait};
-use aql_queue::Capacity;
+use crate::error::{Error, Result};
+use crate::feature::Feature;
+use crate::kinds::Priority;
+use crate::runtime::{Agent, TrackOptions, Wait, WaitPolicy};
+use aql_queue::{Capacity, Producer};
 use std::time::Duration;
-
-/// How a device ranks a queue against its others. It is a hint, and not every agent takes it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-#[non_exhaustive]
-pub enum Priority {
-    /// After the others.
-    Low,
-    /// The default.
-    #[default]
-    Normal,
-    /// Before the others.
-    High,
-}
 
 /// The options of a queue. Start from [`Agent::queue_builder`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct QueueBuilder {
-    pub(crate) agent: Agent,
+    agent: Agent,
     capacity: u32,
     priority: Priority,
     private_memory: u32,
-    pub(crate) profiling: bool,
-    pub(crate) interrupts: bool,
-    pub(crate) policy: WaitPolicy,
+    profiling: bool,
+    interrupts: bool,
+    policy: WaitPolicy,
 }
 
 impl Agent {
@@ -43,6 +32,11 @@ impl Agent {
     /// A queue for many threads at once, with the default options.
     pub fn shared_queue(&self) -> Result<SharedQueue> {
         self.queue_builder().build_shared()
+    }
+
+    /// A copy queue with the default options. Needs [`Feature::CopyEngine`].
+    pub fn copy_queue(&self) -> Result<CopyQueue> {
+        self.queue_builder().build_copy()
     }
 
     /// The default options of a queue, to be changed.
@@ -122,18 +116,30 @@ impl QueueBuilder {
 
     /// Makes a queue for one thread at a time.
     pub fn build(&self) -> Result<Queue> {
-        let (core, producer) = Core::new(self)?;
-        Ok(Queue { producer, core })
+        let (state, producer) = self.start()?;
+        Ok(Queue { producer, state })
     }
 
     /// Makes a queue for many threads at once.
     pub fn build_shared(&self) -> Result<SharedQueue> {
-        let (core, producer) = Core::new(self)?;
+        let (state, producer) = self.start()?;
         let producer = producer.into();
-        Ok(SharedQueue { producer, core })
+        Ok(SharedQueue { producer, state })
     }
 
-    pub(super) fn spec(&self) -> Result<QueueSpec> {
+    fn start(&self) -> Result<(QueueState, Producer<'static>)> {
+        let (spec, options) = self.checked()?;
+        QueueState::new(&self.agent, &spec, options)
+    }
+
+    /// Makes a copy queue. Needs [`Feature::CopyEngine`].
+    pub fn build_copy(&self) -> Result<CopyQueue> {
+        let (spec, options) = self.checked()?;
+        CopyQueue::new(&self.agent, &spec, options)
+    }
+
+    /// The options for the back end, and those for following the queue's work.
+    fn checked(&self) -> Result<(QueueSpec, TrackOptions)> {
         let capacity = Capacity::new(self.capacity).filter(|c| (64..=131_072).contains(&c.get()));
         let capacity = capacity.ok_or(Error::Invalid(
             "a queue's capacity must be a power of two from 64 to 131,072",
@@ -146,11 +152,18 @@ impl QueueBuilder {
         if self.profiling {
             self.agent.backend_with(Feature::Timestamps)?;
         }
-        Ok(QueueSpec {
+        let spec = QueueSpec {
             capacity,
             priority: self.priority,
             profiling: self.profiling,
             private_size: self.private_memory,
-        })
+        };
+        let options = TrackOptions {
+            capacity,
+            profiling: self.profiling,
+            interrupts: self.interrupts,
+            policy: self.policy,
+        };
+        Ok((spec, options))
     }
 }

@@ -1,12 +1,13 @@
 //! Copies and fills that run beside kernels.
 
-use super::QueueBuilder;
-use crate::backend::{Command, Copier, Engine};
-use crate::memory::Handle;
-use crate::track::{Barriers, Label, Owner, Track};
-use crate::{Agent, Completion, Error, Fault, Feature, Pod, Result, Slice, SliceMut};
-use aql_packets::Barrier;
+use crate::backend::{Command, Copier, Engine, QueueSpec};
+use crate::error::{Error, Fault, Result};
+use crate::feature::Feature;
+use crate::memory::{Slice, SliceMut};
+use crate::runtime::{Agent, Barriers, Completion, Handle, Label, Track, TrackOptions, TrackOwner};
+use aql_packets::{Barrier, DeviceAddress};
 use aql_queue::{Access, PacketIndex};
+use bytemuck::Pod;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -19,7 +20,7 @@ use std::{array, fmt};
 /// downloads overlap each other if each has a queue of its own.
 pub struct CopyQueue {
     writer: Writer,
-    track: Owner,
+    track: TrackOwner,
 }
 
 struct Writer {
@@ -33,7 +34,8 @@ struct Counted {
     published: AtomicU64,
 }
 
-impl Engine for Counted {
+// SAFETY: `stop` is that of the engine inside.
+unsafe impl Engine for Counted {
     fn fault(&self) -> Option<Fault> {
         self.engine.fault()
     }
@@ -42,7 +44,7 @@ impl Engine for Counted {
         self.engine.query_fault()
     }
 
-    fn adopt_signals(&self, signals: std::ops::Range<crate::DeviceAddress>) {
+    fn adopt_signals(&self, signals: std::ops::Range<DeviceAddress>) {
         self.engine.adopt_signals(signals);
     }
 
@@ -51,30 +53,19 @@ impl Engine for Counted {
     }
 }
 
-impl Agent {
-    /// A copy queue with the default options. Needs [`Feature::CopyEngine`].
-    pub fn copy_queue(&self) -> Result<CopyQueue> {
-        self.queue_builder().build_copy()
-    }
-}
-
-impl QueueBuilder {
-    /// Makes a copy queue. Needs [`Feature::CopyEngine`].
-    pub fn build_copy(&self) -> Result<CopyQueue> {
-        let spec = self.spec()?;
-        let backend = self.agent.backend_with(Feature::CopyEngine)?;
-        let (engine, copier) = backend.create_copy_queue(&spec)?;
+impl CopyQueue {
+    pub(super) fn new(agent: &Agent, spec: &QueueSpec, options: TrackOptions) -> Result<Self> {
+        let backend = agent.backend_with(Feature::CopyEngine)?;
+        let (engine, copier) = backend.create_copy_queue(spec)?;
         let published = AtomicU64::new(0);
         let engine = Arc::new(Counted { engine, published });
         let published = NonNull::from(&engine.published);
         // SAFETY: the count is 0 and is part of the engine.
-        let track = unsafe { Owner::new(self, spec.capacity, engine.clone(), published) }?;
+        let track = unsafe { TrackOwner::new(agent, options, engine.clone(), published) }?;
         let writer = Writer { copier, engine };
-        Ok(CopyQueue { writer, track })
+        Ok(Self { writer, track })
     }
-}
 
-impl CopyQueue {
     /// Copies `from` to `to`, which must be as long. Either may be in host or device memory, or a
     /// peer's that was [shared](crate::Buffer::share_with).
     pub fn copy<'a, T: Pod>(
@@ -206,12 +197,12 @@ impl Submitter<'_> {
             if index < bound && copier.has_room(command) {
                 return Ok(index);
             }
-            let patience = track.policy.when_full.then_some(&mut waiting_since);
-            track.make_room(1, bound, patience, || copier.has_room(command))?;
+            let waiting = track.policy.when_full.then_some(&mut waiting_since);
+            track.make_room(1, bound, waiting, || copier.has_room(command))?;
         }
     }
 
-    fn publish(&mut self, index: PacketIndex, command: &Command, signal: crate::DeviceAddress) {
+    fn publish(&mut self, index: PacketIndex, command: &Command, signal: DeviceAddress) {
         // SAFETY: the command's buffers and signals have recorded this use, which keeps them.
         unsafe { self.writer.copier.submit(command, signal) };
         self.writer
@@ -223,7 +214,7 @@ impl Submitter<'_> {
 
 impl Barriers for Submitter<'_> {
     fn barrier(&mut self, fill: &mut dyn FnMut(PacketIndex) -> Barrier) -> Result<PacketIndex> {
-        let widest = [self.track.signals.memory.address(); Barrier::DEPENDENCIES];
+        let widest = [self.track.signals.memory().address(); Barrier::DEPENDENCIES];
         let index = self.reserve(&Command::Wait(widest))?;
         let barrier = fill(index);
         self.publish(

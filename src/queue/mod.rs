@@ -5,18 +5,17 @@ mod copy;
 mod replay;
 mod submit;
 
-pub use builder::{Priority, QueueBuilder};
+pub use builder::QueueBuilder;
 pub use copy::CopyQueue;
 
-use crate::track::Track;
-use crate::{
-    Agent, Arguments, Batch, Completion, Error, Kernel, Launch, PacketIndex, Result, RingMemory,
-    Signal,
-};
+use crate::error::{Error, Result};
+use crate::launch::{Arguments, Batch, Kernel, Launch};
+use crate::runtime::{Agent, Completion, Track};
+use crate::signal::Signal;
 use aql_packets::Packet;
-use aql_queue::{Produce, Producer, SharedProducer};
+use aql_queue::{PacketIndex, Produce, Producer, RingMemory, SharedProducer};
 use std::fmt;
-use submit::{Core, Submitter};
+use submit::{QueueState, Submitter};
 
 /// An AQL queue for one thread at a time.
 ///
@@ -30,7 +29,7 @@ use submit::{Core, Submitter};
 /// for a [`Completion`] or call [`wait_idle`](Self::wait_idle).
 pub struct Queue {
     producer: Producer<'static>,
-    core: Core,
+    state: QueueState,
 }
 
 /// An AQL queue that any number of threads submit to at once, by `&self`.
@@ -40,7 +39,7 @@ pub struct Queue {
 /// the middle of a call delays the packets after its own until it returns.
 pub struct SharedQueue {
     producer: SharedProducer<'static>,
-    core: Core,
+    state: QueueState,
 }
 
 /// The methods of both queues, which differ only in whether they submit by `&mut self` or `&self`.
@@ -93,13 +92,13 @@ macro_rules! queue {
                 completions: impl IntoIterator<Item = Completion>,
             ) -> Result<()> {
                 let mut queue = self.submitter();
-                queue.core.track.order_after_all(&mut queue, completions)
+                queue.state.track.order_after_all(&mut queue, completions)
             }
 
             /// A completion for everything submitted so far, raw packets too.
             pub fn barrier(&$($mut)? self) -> Result<Completion> {
                 let mut queue = self.submitter();
-                queue.core.track.drain(&mut queue)
+                queue.state.track.drain(&mut queue)
             }
 
             /// Waits for everything submitted so far, raw packets too.
@@ -143,10 +142,10 @@ macro_rules! queue {
             /// Checked launches need this only where they say
             /// [`Unprepared`](crate::LaunchProblem::Unprepared).
             pub fn prepare(&mut self, kernel: &Kernel) -> Result<()> {
-                self.core.track.alive()?;
-                if self.core.must_grow_for(kernel)? {
+                self.state.track.alive()?;
+                if self.state.must_grow_for(kernel)? {
                     self.wait_idle()?;
-                    self.core.grow_for(kernel)?;
+                    self.state.grow_for(kernel)?;
                 }
                 self.submitter().admit(kernel)
             }
@@ -154,13 +153,13 @@ macro_rules! queue {
             /// Waits until `signal` is 0 or less, this queue faults, or its timeout passes.
             #[inline]
             pub fn wait_for(&self, signal: &Signal) -> Result<()> {
-                wait_for(&self.core.track, signal)
+                wait_for(&self.state.track, signal)
             }
 
             /// Lets the queues of `peer` wait for this one's work. Needs
             /// [`Feature::PeerAccess`](crate::Feature::PeerAccess).
             pub fn share_with(&self, peer: &Agent) -> Result<()> {
-                self.core.track.share_with(peer)
+                self.state.track.share_with(peer)
             }
 
             /// The ring, for watching its indices and headers.
@@ -171,23 +170,23 @@ macro_rules! queue {
 
             /// The number of slots in the ring, which is also the most launches in flight.
             pub fn capacity(&self) -> usize {
-                self.core.track.capacity.get()
+                self.state.track.capacity.get()
             }
 
             /// The agent that runs the work.
             pub fn agent(&self) -> &Agent {
-                self.core.track.agent()
+                self.state.track.agent()
             }
 
             #[inline(always)]
             fn submitter(&$($mut)? self) -> Submitter<'_, &$($mut)? $producer<'static>> {
-                Submitter::new(&self.core, &$($mut)? self.producer)
+                Submitter::new(&self.state, &$($mut)? self.producer)
             }
         }
 
         impl Drop for $queue {
             fn drop(&mut self) {
-                self.core.track.drained = self.wait_idle().is_ok();
+                self.state.track.drained = self.wait_idle().is_ok();
             }
         }
 
@@ -196,7 +195,7 @@ macro_rules! queue {
                 f.debug_struct(stringify!($queue))
                     .field("agent", &self.agent().selector())
                     .field("capacity", &self.capacity())
-                    .field("timeline", &self.core.track.timeline)
+                    .field("timeline", &self.state.track.timeline)
                     .finish()
             }
         }

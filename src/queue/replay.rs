@@ -1,10 +1,12 @@
 //! Submitting a recorded batch.
 
 use super::Mode;
-use super::submit::{Core, Submitter};
-use crate::{Batch, Completion, DeviceAddress, Error, PacketIndex, Result, Scope};
-use aql_packets::{Barrier, KernelDispatch, Packet};
-use aql_queue::Reservation;
+use super::submit::{QueueState, Submitter};
+use crate::error::{Error, Result};
+use crate::launch::Batch;
+use crate::runtime::Completion;
+use aql_packets::{Barrier, DeviceAddress, KernelDispatch, Packet, Scope};
+use aql_queue::{PacketIndex, Reservation};
 use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::atomic::{Ordering, fence};
@@ -16,12 +18,12 @@ impl<P: Mode> Submitter<'_, P> {
     ///
     /// Every step must be sound to run.
     pub(super) unsafe fn replay(&mut self, batch: &Batch) -> Result<Completion> {
-        let (core, track) = (self.core, &*self.core.track);
-        if batch.agent.id() != core.agent {
+        let (state, track) = (self.state, &*self.state.track);
+        if batch.agent.id() != state.agent {
             return Err(Error::OtherAgent);
         }
         track.alive()?;
-        if !core.is_ready_for(batch.needs) {
+        if !state.is_ready_for(batch.needs) {
             batch
                 .kernels
                 .iter()
@@ -44,7 +46,7 @@ impl<P: Mode> Submitter<'_, P> {
             let part = start..batch.len().min(start + part_size);
             // SAFETY: the caller trusts the steps, and the queue was found ready for them.
             last = Some(unsafe { self.publish_part(batch, part) }?);
-            self.insist = true;
+            self.wait_for_room = true;
         }
         last.map_or_else(|| track.drain(self), Ok)
     }
@@ -56,7 +58,7 @@ impl<P: Mode> Submitter<'_, P> {
     ///
     /// The steps must be sound to run, and the queue ready for them.
     unsafe fn publish_part(&mut self, batch: &Batch, steps: Range<usize>) -> Result<Completion> {
-        let (core, track) = (self.core, &*self.core.track);
+        let (state, track) = (self.state, &*self.state.track);
         let mut claimed = false;
         let barrier = needs_barrier(&batch.packets[steps.clone()]);
         let packets = steps.len() + usize::from(barrier);
@@ -71,7 +73,9 @@ impl<P: Mode> Submitter<'_, P> {
             claimed = is_claimed(batch);
             if !claimed {
                 // SAFETY: there is a slot for each step, and the queue is ready for them.
-                unsafe { write_steps(core, slots, batch, steps, (!barrier).then_some(completion)) };
+                unsafe {
+                    write_steps(state, slots, batch, steps, (!barrier).then_some(completion))
+                };
             }
             if barrier || claimed {
                 slots.push(Packet::from(Barrier::DRAIN).with_completion(completion));
@@ -92,13 +96,13 @@ impl<P: Mode> Submitter<'_, P> {
 /// `slots` must have room for the steps before the timeline's bound, and the queue be ready for
 /// them.
 unsafe fn write_steps<P: Mode>(
-    core: &Core,
+    state: &QueueState,
     slots: &mut Reservation<'_, P>,
     batch: &Batch,
     steps: Range<usize>,
     signal: Option<DeviceAddress>,
 ) {
-    let (capacity, last) = (core.track.capacity, steps.end - 1);
+    let (capacity, last) = (state.track.capacity, steps.end - 1);
     let mut step = steps.start;
     while step <= last {
         // The steps between the first and the last go in bulk, up to the ring's end at a time.
@@ -110,7 +114,7 @@ unsafe fn write_steps<P: Mode>(
             1
         };
         // SAFETY: `count` slots from `index` on are ours, and stop short of the ring's end.
-        let mut packets = unsafe { place(core, index, batch, step..step + count) };
+        let mut packets = unsafe { place(state, index, batch, step..step + count) };
         if count > 1 {
             slots.push_all(packets);
         } else if let Some(mut packet) = packets.next() {
@@ -137,16 +141,16 @@ unsafe fn write_steps<P: Mode>(
 /// without passing the ring's end. The queue must be ready for the steps.
 #[inline(always)]
 unsafe fn place<'b>(
-    core: &Core,
+    state: &QueueState,
     index: PacketIndex,
     batch: &'b Batch,
     steps: Range<usize>,
 ) -> impl Iterator<Item = Packet> + use<'b> {
     let (arguments, offset) = batch.arguments(steps.clone());
     // SAFETY: each step's padded arguments fit one block, so all of them fit the steps' blocks.
-    let (blocks, address) = unsafe { core.block(index, arguments.len()) };
+    let (blocks, address) = unsafe { state.block(index, arguments.len()) };
     blocks.copy_from_slice(arguments);
-    batch.kernels[steps.start].write_queue(blocks, core.descriptor);
+    batch.kernels[steps.start].write_queue(blocks, state.descriptor);
     let shift = address.get().wrapping_sub(offset);
     batch.packets[steps].iter().map(move |&packet| {
         // By whole words, which the compiler copies better than fields.

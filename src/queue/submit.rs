@@ -1,15 +1,12 @@
 //! The submit path. It is the same code for every agent, and it only writes memory.
 
-use super::{Mode, QueueBuilder};
-use crate::agent::AgentId;
-use crate::backend::Dispatcher;
-use crate::launch::{Needs, for_each};
-use crate::memory::{Resource, host_start};
-use crate::track::{Barriers, Owner};
-use crate::{
-    Arguments, Completion, DeviceAddress, Error, Kernel, Launch, LaunchProblem, MemoryKind, Result,
-};
-use aql_packets::{Barrier, Packet};
+use super::Mode;
+use crate::backend::{Dispatcher, QueueSpec, host_start};
+use crate::error::{Error, LaunchProblem, Result};
+use crate::kinds::MemoryKind;
+use crate::launch::{Arguments, Kernel, Launch, Needs, for_each};
+use crate::runtime::{Agent, AgentId, Barriers, Completion, Resource, TrackOptions, TrackOwner};
+use aql_packets::{Barrier, DeviceAddress, Packet};
 use aql_queue::{
     Access, ArgumentPool, Lane, PacketIndex, Producer, Reservation, Stamp, SubmitError,
 };
@@ -23,7 +20,7 @@ use std::time::Instant;
 const FIRST_BLOCK_SIZE: usize = 512;
 
 /// All of a queue but its producer.
-pub(super) struct Core {
+pub(super) struct QueueState {
     pub(super) agent: AgentId,
     pub(super) descriptor: DeviceAddress,
     arguments: ArgumentPool,
@@ -31,19 +28,21 @@ pub(super) struct Core {
     /// The latest code that the queue's caches cannot be stale for.
     code_epoch: AtomicU64,
     dispatcher: Arc<dyn Dispatcher>,
-    pub(super) track: Owner,
+    pub(super) track: TrackOwner,
 }
 
-impl Core {
-    pub(super) fn new(options: &QueueBuilder) -> Result<(Self, Producer<'static>)> {
-        let (agent, spec) = (&options.agent, options.spec()?);
-        let dispatcher = agent.backend()?.create_queue(&spec)?;
-        let ring = dispatcher.ring();
-        let (engine, published) = (dispatcher.clone(), ring.write_index_word());
+impl QueueState {
+    pub(super) fn new(
+        agent: &Agent,
+        spec: &QueueSpec,
+        options: TrackOptions,
+    ) -> Result<(Self, Producer<'static>)> {
+        let dispatcher = agent.backend()?.create_queue(spec)?;
+        let (engine, published) = (dispatcher.clone(), dispatcher.ring().write_index_word());
         // SAFETY: the queue is new, and its ring stays mapped while the dispatcher lives.
-        let mut track = unsafe { Owner::new(options, spec.capacity, engine, published) }?;
+        let mut track = unsafe { TrackOwner::new(agent, options, engine, published) }?;
         track.drained = true;
-        let core = Self {
+        let state = Self {
             agent: agent.id(),
             descriptor: dispatcher.descriptor(),
             arguments: argument_pool(&mut track, FIRST_BLOCK_SIZE)?,
@@ -52,8 +51,10 @@ impl Core {
             dispatcher,
             track,
         };
-        // SAFETY: the ring is new, and this crate's unsafe functions vouch for each packet.
-        Ok((core, unsafe { Producer::new(ring) }))
+        // SAFETY: the ring is new, each queue drops its producer first, and this crate's unsafe
+        // functions vouch for each packet.
+        let producer = unsafe { state.dispatcher.producer() };
+        Ok((state, producer))
     }
 
     #[inline(always)]
@@ -115,7 +116,7 @@ impl Core {
 }
 
 /// A new pool, whose memory replaces any that the idle queue retained before.
-fn argument_pool(track: &mut Owner, block_size: usize) -> Result<ArgumentPool> {
+fn argument_pool(track: &mut TrackOwner, block_size: usize) -> Result<ArgumentPool> {
     let capacity = track.capacity;
     let memory = track
         .agent()
@@ -131,19 +132,19 @@ fn argument_pool(track: &mut Owner, block_size: usize) -> Result<ArgumentPool> {
 
 /// A queue for the length of one call.
 pub(super) struct Submitter<'q, P> {
-    pub(super) core: &'q Core,
+    pub(super) state: &'q QueueState,
     producer: P,
     /// Whether a full queue is waited for, even if the user did not ask for that.
-    pub(super) insist: bool,
+    pub(super) wait_for_room: bool,
 }
 
 impl<'q, P: Mode> Submitter<'q, P> {
     #[inline(always)]
-    pub(super) fn new(core: &'q Core, producer: P) -> Self {
+    pub(super) fn new(state: &'q QueueState, producer: P) -> Self {
         Self {
-            core,
+            state,
             producer,
-            insist: false,
+            wait_for_room: false,
         }
     }
 
@@ -157,12 +158,12 @@ impl<'q, P: Mode> Submitter<'q, P> {
         launch: Launch,
         arguments: &impl Arguments,
     ) -> Result<Completion> {
-        let (core, track) = (self.core, &*self.core.track);
+        let (state, track) = (self.state, &*self.state.track);
         let lane = track.lane;
-        let mut packet = kernel.check(core.agent, launch, arguments)?;
+        let mut packet = kernel.check(state.agent, launch, arguments)?;
         packet.header = kernel.seeing_arguments(packet.header);
-        core.track.alive()?;
-        if !core.is_ready_for(kernel.needs()) {
+        state.track.alive()?;
+        if !state.is_ready_for(kernel.needs()) {
             self.admit(kernel)?;
         }
         arguments.visit(
@@ -180,9 +181,9 @@ impl<'q, P: Mode> Submitter<'q, P> {
             |slots| {
                 let index = slots.next_index();
                 // SAFETY: the slot is ours, and the queue was found ready for the kernel.
-                let (block, address) = unsafe { core.block(index, kernel.argument_size()) };
+                let (block, address) = unsafe { state.block(index, kernel.argument_size()) };
                 kernel.write_arguments(block, &packet, arguments);
-                kernel.write_queue(block, core.descriptor);
+                kernel.write_queue(block, state.descriptor);
                 packet.kernarg = address;
                 packet.completion = track.arm(index, packet.header.barrier(), kernel.label());
                 let stamp = track.stamp(index);
@@ -207,7 +208,7 @@ impl<'q, P: Mode> Submitter<'q, P> {
     /// The packet must be sound to run.
     #[inline(always)]
     pub(super) unsafe fn packet(&mut self, packet: Packet) -> Result<PacketIndex> {
-        self.core.track.alive()?;
+        self.state.track.alive()?;
         self.publish(
             1,
             || PacketIndex::MAX,
@@ -223,7 +224,7 @@ impl<'q, P: Mode> Submitter<'q, P> {
     /// The packets must be sound to run.
     #[inline(always)]
     pub(super) unsafe fn packets(&mut self, packets: &[Packet]) -> Result<PacketIndex> {
-        self.core.track.alive()?;
+        self.state.track.alive()?;
         self.publish(
             packets.len(),
             || PacketIndex::MAX,
@@ -233,27 +234,27 @@ impl<'q, P: Mode> Submitter<'q, P> {
     }
 
     pub(super) fn wait_idle(&mut self) -> Result<()> {
-        self.insist = true;
-        self.core.track.drain(self)?.wait()
+        self.wait_for_room = true;
+        self.state.track.drain(self)?.wait()
     }
 
     /// Refuses a kernel that the queue has no space for, and drops cached code that is older.
     #[cold]
     pub(super) fn admit(&mut self, kernel: &Kernel) -> Result<()> {
-        let core = self.core;
-        if core.must_grow_for(kernel)? {
+        let state = self.state;
+        if state.must_grow_for(kernel)? {
             return Err(kernel.refuse(LaunchProblem::Unprepared));
         }
-        if !core.is_ready_for(kernel.needs())
-            && let Some(invalidation) = core.dispatcher.invalidation()
+        if !state.is_ready_for(kernel.needs())
+            && let Some(invalidation) = state.dispatcher.invalidation()
         {
-            let epoch = core.track.agent().0.code_epoch.load(Ordering::Acquire);
+            let epoch = state.track.agent().code_epoch();
             // The barrier holds back even a launch without the barrier bit.
             self.publish_tracked(2, |slots| {
                 slots.push(invalidation);
                 slots.push(Barrier::DRAIN);
             })?;
-            core.code_epoch.fetch_max(epoch, Ordering::Release);
+            state.code_epoch.fetch_max(epoch, Ordering::Release);
         }
         Ok(())
     }
@@ -274,7 +275,7 @@ impl<'q, P: Mode> Submitter<'q, P> {
         packets: usize,
         fill: impl FnOnce(&mut Reservation<'_, P>),
     ) -> Result<PacketIndex> {
-        let timeline = &self.core.track.timeline;
+        let timeline = &self.state.track.timeline;
         self.publish(packets, || timeline.bound(), fill)
     }
 
@@ -298,14 +299,14 @@ impl<'q, P: Mode> Submitter<'q, P> {
                 }
                 Err(refusal) => refusal,
             };
-            let insist = self.insist;
-            self.core
-                .recover(refusal, packets, bound, insist, &mut waiting_since)?;
+            let wait_for_room = self.wait_for_room;
+            self.state
+                .recover(refusal, packets, bound, wait_for_room, &mut waiting_since)?;
         }
     }
 }
 
-impl Core {
+impl QueueState {
     /// Makes room after a refusal. `Ok` means: try again.
     #[cold]
     fn recover(
@@ -313,7 +314,7 @@ impl Core {
         refusal: SubmitError,
         packets: usize,
         bound: PacketIndex,
-        insist: bool,
+        wait_for_room: bool,
         waiting_since: &mut Option<Instant>,
     ) -> Result<()> {
         let (track, ring) = (&self.track, self.dispatcher.ring());
@@ -321,9 +322,9 @@ impl Core {
         if refusal != SubmitError::Full {
             return Err(Error::BatchSize { packets, capacity });
         }
-        let patience = (insist || track.policy.when_full).then_some(waiting_since);
+        let waiting = (wait_for_room || track.policy.when_full).then_some(waiting_since);
         let has_room = || ring.write_index().after(packets) <= ring.read_index().after(capacity);
-        track.make_room(packets, bound, patience, has_room)
+        track.make_room(packets, bound, waiting, has_room)
     }
 }
 

@@ -1,11 +1,13 @@
 //! Loading code objects on an AMD GPU.
 
 use super::convert;
-use crate::backend::{Code, Global};
-use crate::launch::{Hidden, KernelSpec};
-use crate::{Cause, DeviceAddress, Error, Parameter, Program, Result, Scope};
+use crate::backend::{Code, Global, Hidden, KernelSpec};
+use crate::error::{Cause, Error, Result};
+use crate::kinds::Parameter;
+use crate::program::Program;
 use aql_codeobj::{self as codeobj, CodeObject, HostService, Reader, Target};
 use aql_kfd::{Gpu, MemoryKind};
+use aql_packets::{DeviceAddress, Scope};
 
 const DEFAULT_STACK_SIZE: u32 = 1024;
 /// The alignment of the library's argument blocks.

@@ -1,9 +1,12 @@
 //! Buffers on an AMD GPU.
 
 use super::{convert, refusal};
-use crate::backend::Memory;
-use crate::{DeviceAddress, Feature, MemoryKind, Result};
+use crate::backend::{Image, Memory};
+use crate::error::Result;
+use crate::feature::Feature;
+use crate::kinds::MemoryKind;
 use aql_kfd as kfd;
+use aql_packets::DeviceAddress;
 use std::os::fd::OwnedFd;
 use std::ptr::NonNull;
 
@@ -33,7 +36,8 @@ fn offset(memory: &kfd::Memory, at: DeviceAddress) -> usize {
     at.get().wrapping_sub(memory.address().get()) as usize
 }
 
-impl Memory for kfd::Memory {
+// SAFETY: the driver zeroes what it allocates, and keeps it mapped until it is dropped.
+unsafe impl Memory for kfd::Memory {
     fn address(&self) -> DeviceAddress {
         self.address()
     }
@@ -61,5 +65,18 @@ impl Memory for kfd::Memory {
         let start = offset(self, from);
         self.prefetch(start..start + bytes)
             .map_err(refusal(Feature::Prefetch))
+    }
+}
+
+/// A program's image is one allocation.
+impl Image for kfd::Memory {
+    unsafe fn read(&self, from: DeviceAddress, to: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller vouches for a range in a variable, and those lie in this memory.
+        unsafe { Memory::read(self, from, to) }
+    }
+
+    unsafe fn write(&self, to: DeviceAddress, from: &[u8]) -> Result<()> {
+        // SAFETY: as in `read`.
+        unsafe { Memory::write(self, to, from) }
     }
 }

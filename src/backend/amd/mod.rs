@@ -7,10 +7,10 @@ mod queue;
 use super::{
     Backend, Clock, Code, Copier, Description, Dispatcher, Engine, EventAge, Memory, QueueSpec,
 };
-use crate::{
-    AgentKind, Budget, Cause, Error, Fault, FaultKind, Feature, Limits, MemoryKind, Program,
-    Result, Selector, Support,
-};
+use crate::error::{Cause, Error, Fault, FaultKind, Result};
+use crate::feature::{Feature, Support};
+use crate::kinds::{AgentKind, Budget, Limits, MemoryKind, Selector};
+use crate::program::Program;
 use aql_kfd::{self as kfd, ClockSample, ErrorKind, Gpu, Kfd, Node};
 use std::any::Any;
 use std::os::fd::BorrowedFd;

@@ -2,9 +2,10 @@
 
 use super::{convert, convert_fault};
 use crate::backend::{Command, Copier, Dispatcher, Engine, QueueSpec};
-use crate::{DeviceAddress, Fault, Priority, Result};
+use crate::error::{Fault, Result};
+use crate::kinds::Priority;
 use aql_kfd::{self as kfd, ComputeQueue, CopyJob, CopyQueue, Gpu, QueueOptions};
-use aql_packets::Packet;
+use aql_packets::{DeviceAddress, Packet};
 use aql_queue::RingMemory;
 use std::sync::Arc;
 
@@ -26,7 +27,8 @@ pub(super) fn compute(gpu: &'static Gpu, spec: &QueueSpec) -> Result<Arc<dyn Dis
     )))
 }
 
-impl Engine for Compute {
+// SAFETY: `stop` is true only once the driver has destroyed the queue.
+unsafe impl Engine for Compute {
     fn fault(&self) -> Option<Fault> {
         self.1.fault().map(convert_fault)
     }
@@ -43,10 +45,10 @@ impl Engine for Compute {
     }
 }
 
-impl Dispatcher for Compute {
-    fn ring(&self) -> RingMemory<'static> {
-        // SAFETY: only the lifetime changes, and the trait limits its use to that of `self`.
-        unsafe { std::mem::transmute::<RingMemory<'_>, RingMemory<'static>>(self.1.ring()) }
+// SAFETY: the ring is mapped for the queue's life, and the firmware completes signals as HSA says.
+unsafe impl Dispatcher for Compute {
+    fn ring(&self) -> RingMemory<'_> {
+        self.1.ring()
     }
 
     fn descriptor(&self) -> DeviceAddress {
@@ -69,8 +71,8 @@ struct Sdma {
     profiling: bool,
 }
 
-/// The one submitter to a copy queue.
-struct Submitter(Arc<Sdma>);
+/// The one writer to a copy queue.
+struct SdmaCopier(Arc<Sdma>);
 
 pub(super) fn copy(
     gpu: &'static Gpu,
@@ -82,7 +84,7 @@ pub(super) fn copy(
         queue,
         profiling,
     });
-    Ok((sdma.clone(), Box::new(Submitter(sdma))))
+    Ok((sdma.clone(), Box::new(SdmaCopier(sdma))))
 }
 
 impl Sdma {
@@ -107,7 +109,8 @@ impl Sdma {
     }
 }
 
-impl Engine for Sdma {
+// SAFETY: as for `Compute`.
+unsafe impl Engine for Sdma {
     fn fault(&self) -> Option<Fault> {
         self.queue.fault().map(convert_fault)
     }
@@ -122,7 +125,7 @@ impl Engine for Sdma {
     }
 }
 
-impl Copier for Submitter {
+impl Copier for SdmaCopier {
     fn has_room(&mut self, command: &Command) -> bool {
         let any_signal = DeviceAddress::new(1);
         self.0.queue.has_room(&self.0.job(command, any_signal))

@@ -1,10 +1,11 @@
 //! Memory together with the record of who uses it.
 
-use super::import::Lender;
-use crate::agent::AgentId;
-use crate::backend::Memory;
-use crate::track::lanes;
-use crate::{Agent, Error, Feature, Result};
+use super::agent::{Agent, AgentId};
+use super::import_owner::ImportOwner;
+use super::lanes;
+use crate::backend::{Image, Memory};
+use crate::error::{Error, Result};
+use crate::feature::Feature;
 use aql_queue::{Access, Uses};
 use std::ops::Deref;
 use std::sync::atomic::{AtomicUsize, Ordering, fence};
@@ -19,10 +20,16 @@ pub(crate) struct Resource {
     /// How many host accesses are under way, by [`Access`].
     claims: [AtomicUsize; 2],
     peers: OnceLock<Box<Peer>>,
-    /// The blocks of a pool share one.
-    pub(crate) memory: Arc<dyn Memory>,
+    contents: Contents,
     /// What imported memory belongs to. It goes after the device's mapping.
-    pub(super) lender: Option<Lender>,
+    import_owner: Option<ImportOwner>,
+}
+
+/// What a [`Resource`] keeps on the device.
+enum Contents {
+    /// The blocks of a pool share one.
+    Memory(Arc<dyn Memory>),
+    Image(#[expect(dead_code, reason = "it is only kept loaded")] Arc<dyn Image>),
 }
 
 /// A list that only grows, so that a launch can walk it without a lock.
@@ -32,6 +39,14 @@ struct Peer {
 }
 
 impl Resource {
+    /// The memory of a buffer, or of a queue's signals.
+    pub(crate) fn memory(&self) -> &dyn Memory {
+        match &self.contents {
+            Contents::Memory(memory) => &**memory,
+            Contents::Image(_) => unreachable!("a module reaches its image by itself"),
+        }
+    }
+
     /// Whether work on `agent` may use this.
     #[inline(always)]
     pub(crate) fn reachable_from(&self, agent: AgentId) -> bool {
@@ -50,7 +65,7 @@ impl Resource {
         }
         agent
             .backend_with(Feature::PeerAccess)?
-            .reach(&*self.memory)?;
+            .reach(self.memory())?;
         let mut link = &self.peers;
         loop {
             let next = OnceLock::new();
@@ -80,7 +95,7 @@ impl Resource {
 
 /// Whether a host access waits for the device or says that it is busy.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Patience {
+pub(crate) enum WhenBusy {
     Wait,
     Refuse,
 }
@@ -99,14 +114,27 @@ impl Handle {
         Self::with(agent, memory.into(), None)
     }
 
-    pub(super) fn with(agent: &Agent, memory: Arc<dyn Memory>, lender: Option<Lender>) -> Self {
+    pub(crate) fn with(
+        agent: &Agent,
+        memory: Arc<dyn Memory>,
+        import_owner: Option<ImportOwner>,
+    ) -> Self {
+        Self::holding(agent, Contents::Memory(memory), import_owner)
+    }
+
+    /// Keeps a program loaded for as long as its launches need it.
+    pub(crate) fn for_image(agent: &Agent, image: Arc<dyn Image>) -> Self {
+        Self::holding(agent, Contents::Image(image), None)
+    }
+
+    fn holding(agent: &Agent, contents: Contents, import_owner: Option<ImportOwner>) -> Self {
         let resource = Arc::new(Resource {
             owner: agent.id(),
             uses: Uses::new(),
             claims: Default::default(),
             peers: OnceLock::new(),
-            memory,
-            lender,
+            contents,
+            import_owner,
         });
         Self {
             resource,
@@ -117,7 +145,7 @@ impl Handle {
 
     /// A handle to one of a pool's blocks, if it has no other and no work uses it. One thread at a
     /// time may take from a pool.
-    pub(super) fn take(pool: &Arc<[Self]>, block: usize) -> Option<Self> {
+    pub(crate) fn take(pool: &Arc<[Self]>, block: usize) -> Option<Self> {
         let block = &pool[block];
         if Arc::strong_count(&block.resource) != 1 {
             return None;
@@ -137,22 +165,22 @@ impl Handle {
         Some(taken)
     }
 
-    pub(super) fn is_pooled(&self) -> bool {
+    pub(crate) fn is_pooled(&self) -> bool {
         self.pool.is_some()
     }
 
     /// Takes the memory for the host, once conflicting work has finished.
-    pub(crate) fn claim(&self, access: Access, patience: Patience) -> Result<Claim<'_>> {
+    pub(crate) fn claim(&self, access: Access, when_busy: WhenBusy) -> Result<HostAccess<'_>> {
         self.agent.backend()?;
         let count = &self.claims[access as usize];
         count.fetch_add(1, Ordering::Relaxed);
-        let claim = Claim(count);
+        let claim = HostAccess(count);
         fence(Ordering::SeqCst);
         for (lane, stamp) in self.uses.conflicts(access) {
-            lanes::with_track(lane, stamp, |track, index| match patience {
-                Patience::Wait => track.wait_through(index),
-                Patience::Refuse if track.has_passed(index) => Ok(()),
-                Patience::Refuse => track.patrol().and(Err(Error::Busy)),
+            lanes::with_track(lane, stamp, |track, index| match when_busy {
+                WhenBusy::Wait => track.wait_through(index),
+                WhenBusy::Refuse if track.has_passed(index) => Ok(()),
+                WhenBusy::Refuse => track.check_health().and(Err(Error::Busy)),
             })?;
         }
         Ok(claim)
@@ -163,14 +191,14 @@ impl Handle {
         Arc::ptr_eq(&self.resource, &other.resource)
     }
 
-    /// Waits for all work, and takes the lender out if no other handle exists. This handle must then
-    /// be dropped before the lender is used.
-    pub(super) fn take_lender(&mut self) -> Result<Lender> {
-        drop(self.claim(Access::Write, Patience::Wait)?);
-        self.agent.0.owned.graveyard.sweep(&self.agent);
+    /// Waits for all work, and takes the owner out if no other handle exists. This handle must then
+    /// be dropped before the owner is used.
+    pub(crate) fn take_import_owner(&mut self) -> Result<ImportOwner> {
+        drop(self.claim(Access::Write, WhenBusy::Wait)?);
+        self.agent.free_finished();
         let resource = Arc::get_mut(&mut self.resource).ok_or(Error::Busy)?;
         resource
-            .lender
+            .import_owner
             .take()
             .ok_or(Error::Invalid("the buffer was not imported"))
     }
@@ -191,7 +219,7 @@ impl Drop for Handle {
         if self.agent.backend().is_err() {
             mem::forget(self.resource.clone());
         } else if !self.is_pooled() && !self.is_free_for(Access::Write) {
-            self.agent.0.owned.graveyard.bury(self.resource.clone());
+            self.agent.deferred_frees().defer(self.resource.clone());
         }
     }
 }
@@ -206,9 +234,9 @@ impl fmt::Debug for Handle {
 
 /// A host access under way.
 #[derive(Debug)]
-pub(crate) struct Claim<'r>(&'r AtomicUsize);
+pub(crate) struct HostAccess<'r>(&'r AtomicUsize);
 
-impl Drop for Claim<'_> {
+impl Drop for HostAccess<'_> {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Ordering::Release);
     }

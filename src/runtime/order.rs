@@ -1,9 +1,9 @@
 //! Putting one queue's work after another's, on the device.
 
+use super::resource::Resource;
 use super::{Completion, Label, Track, lanes};
-use crate::memory::Resource;
-use crate::{DeviceAddress, Error, Fault, Result};
-use aql_packets::{Barrier, Header, PacketType};
+use crate::error::{Error, Fault, Result};
+use aql_packets::{Barrier, DeviceAddress, Header, PacketType};
 use aql_queue::{Access, Lane, PacketIndex, Stamp};
 use std::sync::atomic::Ordering;
 use std::{array, hint, mem};

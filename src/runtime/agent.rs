@@ -1,11 +1,13 @@
 //! The device that runs kernels, and the root of everything else.
 
-use crate::backend::{self, Backend};
-use crate::fork::Process;
-use crate::memory::Graveyard;
-use crate::signal::SignalPool;
-use crate::track::Reactor;
-use crate::{AgentKind, Error, Feature, Result, Selector, Support};
+use super::deferred_frees::DeferredFrees;
+use super::fork::Process;
+use super::reactor::Reactor;
+use super::signal_pool::SignalPool;
+use crate::backend::{self, Backend, Memory};
+use crate::error::{Error, Result};
+use crate::feature::{Feature, Support};
+use crate::kinds::{AgentKind, Budget, Limits, MemoryKind, Selector};
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::sync::Arc;
@@ -15,40 +17,28 @@ use std::sync::atomic::{AtomicU64, Ordering};
 ///
 /// Clones are the same agent. It stays open while anything made from it lives.
 #[derive(Clone)]
-pub struct Agent(pub(crate) Arc<Shared>);
+pub struct Agent(Arc<Shared>);
 
-pub(crate) struct Shared {
-    pub(crate) id: AgentId,
-    pub(crate) process: Process,
+struct Shared {
+    id: AgentId,
+    process: Process,
     /// How many programs have been loaded.
-    pub(crate) code_epoch: AtomicU64,
-    pub(crate) owned: ManuallyDrop<Owned>,
+    code_epoch: AtomicU64,
+    owned: ManuallyDrop<Owned>,
     passed_over: Vec<Error>,
 }
 
 /// What a forked child must not tear down, in the order in which the parent does.
-pub(crate) struct Owned {
-    pub(crate) graveyard: Graveyard,
-    pub(crate) reactor: Reactor,
-    pub(crate) signals: SignalPool,
+struct Owned {
+    deferred_frees: DeferredFrees,
+    reactor: Reactor,
+    signals: SignalPool,
     backend: Box<dyn Backend>,
 }
 
 /// Tells open agents apart, even two on one device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AgentId(u64);
-
-/// The most that one launch may ask of an agent.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Limits {
-    /// Work-items in a workgroup. A kernel may allow fewer.
-    pub workgroup_size: u32,
-    /// Bytes of group memory for a workgroup.
-    pub group_memory: u32,
-    /// Bytes of private memory for a work-item.
-    pub private_memory: u32,
-}
 
 impl Agent {
     /// Opens an AMD GPU, else an NVIDIA GPU, else the CPU. [`passed_over`](Self::passed_over) says
@@ -84,7 +74,7 @@ impl Agent {
             process: Process::current(),
             code_epoch: AtomicU64::new(0),
             owned: ManuallyDrop::new(Owned {
-                graveyard: Graveyard::default(),
+                deferred_frees: DeferredFrees::default(),
                 reactor: Reactor::default(),
                 signals: SignalPool::default(),
                 backend,
@@ -145,6 +135,78 @@ impl Agent {
         &self.0.passed_over
     }
 
+    /// Has the CPU agent call `function` for [`AgentDispatch`](aql_packets::AgentDispatch) packets
+    /// with this `number`, which is 0x8000 or more. It takes the packet's arguments and returns its
+    /// result.
+    pub fn register_function(
+        &self,
+        number: u16,
+        function: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static,
+    ) -> Result<()> {
+        self.backend()?
+            .register_function(number, Box::new(function))
+    }
+
+    /// How much memory of `kind` there is, after freeing what dropped buffers no longer need.
+    pub fn budget(&self, kind: MemoryKind) -> Result<Budget> {
+        self.free_finished();
+        self.backend()?.budget(kind)
+    }
+
+    /// Zeroed, page-aligned memory.
+    pub(crate) fn allocate(&self, bytes: usize, kind: MemoryKind) -> Result<Box<dyn Memory>> {
+        let backend = match kind {
+            MemoryKind::Host | MemoryKind::Device => self.backend(),
+            MemoryKind::VisibleDevice => self.backend_with(Feature::VisibleDeviceMemory),
+            MemoryKind::ContiguousDevice => self.backend_with(Feature::ContiguousMemory),
+        }?;
+        self.free_finished();
+        // No address space is this large, and back ends may round up without overflow below it.
+        if bytes >> 56 != 0 {
+            return Err(Error::OutOfMemory {
+                kind,
+                requested: bytes as u64,
+                available: backend.budget(kind)?.free,
+            });
+        }
+        backend.allocate(bytes.max(1), kind)
+    }
+
+    /// Frees the dropped memory that no work can touch any more.
+    pub(crate) fn free_finished(&self) {
+        if !self.has_forked() {
+            self.deferred_frees().sweep();
+        }
+    }
+
+    /// How many programs have been loaded.
+    pub(crate) fn code_epoch(&self) -> u64 {
+        self.0.code_epoch.load(Ordering::Acquire)
+    }
+
+    /// Counts a program that has just been loaded, and returns the new count.
+    pub(crate) fn advance_code_epoch(&self) -> u64 {
+        self.0.code_epoch.fetch_add(1, Ordering::AcqRel) + 1
+    }
+
+    /// Whether this is a child of the process that opened the agent.
+    #[inline]
+    pub(crate) fn has_forked(&self) -> bool {
+        self.0.process.has_forked()
+    }
+
+    pub(crate) fn signal_pool(&self) -> &SignalPool {
+        &self.0.owned.signals
+    }
+
+    pub(super) fn deferred_frees(&self) -> &DeferredFrees {
+        &self.0.owned.deferred_frees
+    }
+
+    pub(super) fn reactor(&self) -> &Reactor {
+        &self.0.owned.reactor
+    }
+
     #[inline]
     pub(crate) fn id(&self) -> AgentId {
         self.0.id
@@ -156,7 +218,7 @@ impl Agent {
 
     /// The back end, unless it is the parent process's.
     pub(crate) fn backend(&self) -> Result<&dyn Backend> {
-        if self.0.process.has_forked() {
+        if self.has_forked() {
             return Err(Error::Forked);
         }
         Ok(&*self.0.owned.backend)

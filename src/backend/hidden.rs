@@ -24,7 +24,7 @@ pub(crate) struct Hidden {
 
 impl Hidden {
     /// Fills in a zeroed `block`. An offset outside it is skipped.
-    pub(super) fn write(&self, block: &mut [u8], packet: &KernelDispatch, dynamic_group_size: u32) {
+    pub(crate) fn write(&self, block: &mut [u8], packet: &KernelDispatch, dynamic_group_size: u32) {
         for axis in 0..3 {
             let (items, group) = (packet.grid[axis], u32::from(packet.workgroup[axis].max(1)));
             put(block, self.block_count[axis], (items / group).to_le_bytes());
@@ -48,7 +48,7 @@ impl Hidden {
 }
 
 #[inline(always)]
-pub(super) fn put<const N: usize>(block: &mut [u8], offset: Option<u32>, bytes: [u8; N]) {
+pub(crate) fn put<const N: usize>(block: &mut [u8], offset: Option<u32>, bytes: [u8; N]) {
     if let Some(place) = offset.and_then(|at| block.get_mut(at as usize..at as usize + N)) {
         place.copy_from_slice(&bytes);
     }

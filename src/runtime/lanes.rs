@@ -4,7 +4,7 @@
 //! references. This table turns that back into a live queue, or says that the queue has ended.
 
 use super::Track;
-use crate::{Cause, Error, Fault, Result};
+use crate::error::{Cause, Error, Fault, Result};
 use aql_queue::{Lane, PacketIndex, Stamp};
 use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};

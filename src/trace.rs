@@ -1,8 +1,10 @@
 //! The device's own times for each launch and copy.
 
-use super::{Completion, Label, Track};
 use crate::backend::Clock;
-use crate::{Error, Feature, Result, Selector};
+use crate::error::{Error, Result};
+use crate::feature::Feature;
+use crate::kinds::Selector;
+use crate::runtime::{Completion, Label, Track};
 use aql_queue::{Lane, PacketIndex};
 use std::io::{self, Write};
 use std::sync::Arc;
@@ -137,7 +139,7 @@ impl Trace {
     }
 
     fn source_of(&mut self, track: &Track) -> usize {
-        let identity = (track.lane, track.base);
+        let identity = track.identity();
         let known = self
             .queues
             .iter()

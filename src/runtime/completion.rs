@@ -1,7 +1,7 @@
 //! The receipt for submitted work.
 
 use super::{Track, Wait, WaitPolicy, lanes};
-use crate::Result;
+use crate::error::Result;
 use aql_queue::{Lane, PacketIndex, Stamp};
 use std::time::Duration;
 
@@ -35,7 +35,7 @@ impl Track {
         if complete() {
             return Ok(true);
         }
-        match self.patrol() {
+        match self.check_health() {
             Err(_) if complete() => Ok(true),
             health => health.map(|()| false),
         }
@@ -77,7 +77,7 @@ impl Completion {
 
     /// Calls `work` if the queue lives. If it has ended: `None`, or the fault that this work met.
     #[inline]
-    pub(super) fn with_track<T>(
+    pub(crate) fn with_track<T>(
         self,
         work: impl FnOnce(&Track, PacketIndex) -> Result<T>,
     ) -> Result<Option<T>> {

@@ -4,9 +4,9 @@
 //! reactor's thread sleeps on the agent's event and wakes those whose work has ended.
 
 use super::wait::sleep_slice;
-use super::{Completion, Track};
+use super::{Agent, Completion, Track};
 use crate::backend::EventAge;
-use crate::{Agent, Cause, Error, Result};
+use crate::error::{Cause, Error, Result};
 use aql_queue::{Lane, PacketIndex, Stamp};
 use std::collections::BTreeMap;
 use std::pin::Pin;
@@ -26,9 +26,7 @@ impl Future for Completion {
             }
             track
                 .agent()
-                .0
-                .owned
-                .reactor
+                .reactor()
                 .register(track, index, context.waker())?;
             track.timeline.sleeper().listen(index);
             track.poll(index)
@@ -42,7 +40,7 @@ impl Future for Completion {
 
 /// An agent's pending futures. Its thread starts with the first of them and ends with the agent.
 #[derive(Default)]
-pub(crate) struct Reactor(Arc<Shared>);
+pub(super) struct Reactor(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
@@ -162,7 +160,7 @@ impl State {
                     if ask_driver {
                         track.query()
                     } else {
-                        track.patrol()
+                        track.check_health()
                     }?;
                 }
                 track.alive()?;

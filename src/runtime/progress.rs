@@ -1,33 +1,31 @@
-//! Following a queue's work after it has been published: completion, faults, waiting, and the order
-//! between queues. Every kind of queue has one [`Track`], which other threads find by its lane.
+//! Following a queue's work after it has been published. Every kind of queue has one [`Track`],
+//! which other threads find by its lane.
 
-mod completion;
-mod future;
-mod label;
-pub(crate) mod lanes;
-mod order;
-mod trace;
-mod wait;
-
-pub use completion::Completion;
-pub(crate) use future::Reactor;
-pub(crate) use label::Label;
-pub(crate) use order::Barriers;
-pub use trace::{Span, Trace};
-pub use wait::Wait;
-pub(crate) use wait::WaitPolicy;
-
-use crate::backend::Engine;
-use crate::memory::{Handle, host_start};
-use crate::{Agent, Error, Fault, FaultKind, MemoryKind, QueueBuilder, Result};
+use super::agent::Agent;
+use super::label::{Label, Labels};
+use super::lanes::{self, LaneState};
+use super::resource::Handle;
+use super::wait::{self, WaitPolicy};
+use crate::backend::{Engine, host_start};
+use crate::error::{Error, Fault, FaultKind, Result};
+use crate::kinds::MemoryKind;
 use aql_doorbell::Signal;
+use aql_packets::DeviceAddress;
 use aql_queue::{Capacity, Lane, PacketIndex, Stamp, Timeline};
-use label::Labels;
-use lanes::LaneState;
 use std::mem;
 use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock};
+
+/// How a queue's work is followed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TrackOptions {
+    pub(crate) capacity: Capacity,
+    pub(crate) profiling: bool,
+    /// Whether every completion raises an interrupt.
+    pub(crate) interrupts: bool,
+    pub(crate) policy: WaitPolicy,
+}
 
 /// The part of a queue that completions, buffers and other queues consult.
 pub(crate) struct Track {
@@ -41,16 +39,16 @@ pub(crate) struct Track {
     /// What ran in each slot, if the queue is profiling.
     pub(crate) labels: Option<Labels>,
     /// For each lane, the stamp that this queue's later packets are known to come after.
-    awaited: Box<[AtomicU64]>,
-    stall: wait::Stall,
-    fault: OnceLock<Fault>,
+    pub(super) awaited: Box<[AtomicU64]>,
+    pub(super) stall: wait::Stall,
+    pub(super) fault: OnceLock<Fault>,
     // The device goes before the signals that it writes.
-    engine: Arc<dyn Engine>,
+    pub(super) engine: Arc<dyn Engine>,
     pub(crate) signals: Handle,
 }
 
 /// A queue's ownership of its [`Track`]. Dropping it ends the queue.
-pub(crate) struct Owner {
+pub(crate) struct TrackOwner {
     track: Arc<Track>,
     /// The track's, one load nearer to every submit.
     state: &'static LaneState,
@@ -60,19 +58,19 @@ pub(crate) struct Owner {
     pub(crate) retained: Option<Box<dyn Send + Sync>>,
 }
 
-impl Owner {
+impl TrackOwner {
     /// Starts following a new queue, whose count of published work is at `published`.
     ///
     /// # Safety
     ///
     /// `published` must hold 0, and stay mapped for as long as `engine` lives.
     pub(crate) unsafe fn new(
-        options: &QueueBuilder,
-        capacity: Capacity,
+        agent: &Agent,
+        options: TrackOptions,
         engine: Arc<dyn Engine>,
         published: NonNull<AtomicU64>,
     ) -> Result<Self> {
-        let agent = &options.agent;
+        let capacity = options.capacity;
         let parts = (|| {
             let signals = agent.allocate(capacity.get() * size_of::<Signal>(), MemoryKind::Host)?;
             Ok((host_start(&*signals)?, signals, lanes::take()?))
@@ -121,7 +119,7 @@ impl Owner {
     }
 }
 
-impl std::ops::Deref for Owner {
+impl std::ops::Deref for TrackOwner {
     type Target = Track;
 
     #[inline(always)]
@@ -130,7 +128,7 @@ impl std::ops::Deref for Owner {
     }
 }
 
-impl Drop for Owner {
+impl Drop for TrackOwner {
     /// The lane keeps the track, so not releasing it leaks all that the queue could reach.
     fn drop(&mut self) {
         if self.agent().backend().is_err() {
@@ -147,13 +145,18 @@ impl Drop for Owner {
         let unfinished = self.stamp(self.timeline.retire(PacketIndex::MAX));
         let end = self.stamp(self.timeline.published());
         lanes::release(self.lane, end, fault.map(|fault| (unfinished, fault)));
-        self.agent().0.owned.graveyard.sweep(self.agent());
+        self.agent().free_finished();
     }
 }
 
 impl Track {
     pub(crate) fn agent(&self) -> &Agent {
         &self.signals.agent
+    }
+
+    /// What tells this queue from every other that the process has had.
+    pub(crate) fn identity(&self) -> (Lane, u64) {
+        (self.lane, self.base)
     }
 
     /// Lets the queues of `peer` wait on our signals.
@@ -170,18 +173,13 @@ impl Track {
 
     /// The index of `stamp`, unless it is an earlier queue's.
     #[inline]
-    fn index(&self, stamp: Stamp) -> Option<PacketIndex> {
+    pub(super) fn index(&self, stamp: Stamp) -> Option<PacketIndex> {
         stamp.get().checked_sub(self.base + 1).map(PacketIndex::new)
     }
 
     /// Arms the signal of the reserved slot `index`, and returns its address.
     #[inline(always)]
-    pub(crate) fn arm(
-        &self,
-        index: PacketIndex,
-        ordered: bool,
-        label: Label,
-    ) -> crate::DeviceAddress {
+    pub(crate) fn arm(&self, index: PacketIndex, ordered: bool, label: Label) -> DeviceAddress {
         self.label(index, label);
         self.timeline.arm(index, ordered)
     }
@@ -192,7 +190,7 @@ impl Track {
         first: PacketIndex,
         packets: usize,
         label: Label,
-    ) -> crate::DeviceAddress {
+    ) -> DeviceAddress {
         self.label(first, label);
         self.timeline.arm_batch(first, packets)
     }
@@ -239,7 +237,7 @@ impl Track {
     }
 
     /// Asks the driver for a fault too.
-    fn query(&self) -> Result<()> {
+    pub(super) fn query(&self) -> Result<()> {
         self.check()?;
         self.report(self.engine.query_fault())
     }

@@ -1,8 +1,7 @@
 //! Memory that was dropped while a device could still touch it.
 
-use super::Resource;
-use crate::Agent;
-use crate::track::lanes;
+use super::lanes;
+use super::resource::Resource;
 use aql_queue::Access;
 use std::mem;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -10,27 +9,24 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 /// Holds dropped resources until their work has finished. The agent sweeps it whenever it
 /// allocates, loads or drops a queue, so that freeing never falls to a launch or a wait.
 #[derive(Default)]
-pub(crate) struct Graveyard(Mutex<Vec<Arc<Resource>>>);
+pub(super) struct DeferredFrees(Mutex<Vec<Arc<Resource>>>);
 
-impl Graveyard {
-    pub(super) fn bury(&self, resource: Arc<Resource>) {
-        let mut buried = self.lock();
-        if !buried
+impl DeferredFrees {
+    pub(super) fn defer(&self, resource: Arc<Resource>) {
+        let mut deferred = self.lock();
+        if !deferred
             .last()
             .is_some_and(|last| Arc::ptr_eq(last, &resource))
         {
-            buried.push(resource);
+            deferred.push(resource);
         }
     }
 
-    /// Frees what no work can touch any more. `agent` is the owner.
-    pub(crate) fn sweep(&self, agent: &Agent) {
-        if agent.backend().is_err() {
-            return;
-        }
+    /// Frees what no work can touch any more.
+    pub(super) fn sweep(&self) {
         let is_free = |resource: &mut Arc<Resource>| resource.is_free_for(Access::Write);
         let free: Vec<_> = self.lock().extract_if(.., is_free).collect();
-        // Only now that the lock is released: freeing one resource may bury another.
+        // Only now that the lock is released: freeing one resource may defer another.
         drop(free);
     }
 
@@ -39,7 +35,7 @@ impl Graveyard {
     }
 }
 
-impl Drop for Graveyard {
+impl Drop for DeferredFrees {
     /// The agent's own queues have ended, so only a peer's can still be at work.
     fn drop(&mut self) {
         for resource in self.lock().drain(..) {

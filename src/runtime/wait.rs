@@ -2,7 +2,7 @@
 
 use super::{Track, lanes};
 use crate::backend::EventAge;
-use crate::{Error, Result};
+use crate::error::{Error, Result};
 use aql_queue::PacketIndex;
 use std::hint;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -80,7 +80,7 @@ pub(super) fn sleep_slice(waited: Duration) -> Duration {
 
 impl Track {
     /// Looks for a fault while work is unfinished: in memory, and by syscall if the queue stalls.
-    pub(crate) fn patrol(&self) -> Result<()> {
+    pub(crate) fn check_health(&self) -> Result<()> {
         self.check()?;
         if self.stall.is_due(self.timeline.retire(PacketIndex::MAX)) {
             self.query()?;
@@ -108,14 +108,14 @@ impl Track {
     }
 
     /// Frees signals and arguments after `packets` did not fit before `bound`, which is the
-    /// timeline's or none. If none come free, says that the queue is full; or, given `patience`,
+    /// timeline's or none. If none come free, says that the queue is full; or, given `waiting_since`,
     /// waits for them and until the ring `has_room`. `Ok` means: try again.
     #[cold]
     pub(crate) fn make_room(
         &self,
         packets: usize,
         bound: PacketIndex,
-        patience: Option<&mut Option<Instant>>,
+        waiting_since: Option<&mut Option<Instant>>,
         mut has_room: impl FnMut() -> bool,
     ) -> Result<()> {
         let reclaim = || match bound {
@@ -124,14 +124,18 @@ impl Track {
         };
         // One who waits anyway lets the device get ahead. Taking each slot as it comes free would
         // have the two fight over every cache line.
-        let enough = if patience.is_some() { ROOM_AHEAD } else { 1 };
+        let enough = if waiting_since.is_some() {
+            ROOM_AHEAD
+        } else {
+            1
+        };
         if reclaim().get() - bound.get() >= enough {
             return Ok(());
         }
         let wanted = || self.timeline.published().after(packets);
         // Trying again whenever the queue is full is a wait too, and must not outlive a fault.
-        self.patrol()?;
-        let Some(started) = patience else {
+        self.check_health()?;
+        let Some(started) = waiting_since else {
             return Err(Error::Full);
         };
         let timeout = self.policy.timeout;
@@ -185,7 +189,7 @@ impl Track {
     ) -> Result<()> {
         let (started, mut age) = (Instant::now(), EventAge::FIRST);
         loop {
-            self.patrol()?;
+            self.check_health()?;
             let waited = started.elapsed();
             let Some(left) = policy.timeout.checked_sub(waited) else {
                 self.query()?;

@@ -31,5 +31,5 @@ impl Process {
 
 extern "C" fn in_child() {
     FORKS.fetch_add(1, Ordering::Relaxed);
-    crate::track::lanes::disown_all();
+    super::lanes::disown_all();
 }

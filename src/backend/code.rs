@@ -1,0 +1,63 @@
+//! What a back end says of a program that it has loaded.
+
+use super::hidden::Hidden;
+use crate::error::{Cause, Result};
+use crate::kinds::Parameter;
+use aql_packets::{DeviceAddress, Scope};
+use std::sync::Arc;
+
+/// A loaded program.
+pub(crate) struct Code {
+    pub(crate) image: Box<dyn Image>,
+    /// Each kernel by name, or why it cannot run here, which is reported when it is asked for.
+    pub(crate) kernels: Vec<(Arc<str>, Result<KernelSpec, Cause>)>,
+    pub(crate) globals: Vec<Global>,
+}
+
+/// A variable of a loaded program.
+#[derive(Debug)]
+pub(crate) struct Global {
+    pub(crate) name: Arc<str>,
+    pub(crate) address: DeviceAddress,
+    pub(crate) size: usize,
+    pub(crate) writable: bool,
+}
+
+/// A program's code and variables on the device, unloaded on drop.
+pub(crate) trait Image: Send + Sync {
+    /// Copies out the bytes at `from`.
+    ///
+    /// # Safety
+    ///
+    /// They must lie within one of the program's variables, and nobody may be writing them.
+    unsafe fn read(&self, from: DeviceAddress, to: &mut [u8]) -> Result<()>;
+
+    /// Copies bytes in at `to`, so that any later launch sees them.
+    ///
+    /// # Safety
+    ///
+    /// They must lie within one of the program's variables, and nobody may be using them.
+    unsafe fn write(&self, to: DeviceAddress, from: &[u8]) -> Result<()>;
+}
+
+/// What a back end says of a kernel.
+#[derive(Debug, Default)]
+pub(crate) struct KernelSpec {
+    /// The packet's `kernel_object`.
+    pub(crate) object: DeviceAddress,
+    pub(crate) parameters: Vec<Parameter>,
+    /// The whole argument block; whatever follows the parameters is zeroed.
+    pub(crate) argument_size: u32,
+    /// At most 256. Blocks get 16 unasked.
+    pub(crate) argument_align: u32,
+    pub(crate) hidden: Option<Hidden>,
+    pub(crate) group_size: u32,
+    /// For each work-item, with any stack.
+    pub(crate) private_size: u32,
+    pub(crate) max_workgroup_size: u32,
+    pub(crate) required_workgroup: Option<[u32; 3]>,
+    /// Whether a workgroup's id has only 16 bits along y and z.
+    pub(crate) short_group_ids: bool,
+    /// The least acquire after which no cache holds an argument block's earlier contents.
+    pub(crate) argument_acquire: Option<Scope>,
+}

@@ -1,0 +1,116 @@
+//! Queues as a back end hands them over.
+
+use crate::error::{Fault, Result};
+use crate::kinds::Priority;
+use aql_packets::{Barrier, DeviceAddress, Packet};
+use aql_queue::{Capacity, Producer, RingMemory};
+use std::mem;
+use std::ops::Range;
+
+/// What a queue is made with.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct QueueSpec {
+    /// From 64 to 131,072 packets, or commands.
+    pub(crate) capacity: Capacity,
+    pub(crate) priority: Priority,
+    /// Whether completion signals get timestamps.
+    pub(crate) profiling: bool,
+    /// Bytes of private memory for each work-item, within the agent's limit.
+    pub(crate) private_size: u32,
+}
+
+/// The device's end of any queue.
+///
+/// # Safety
+///
+/// Once `stop` has returned true, the device must touch nothing on this queue's behalf.
+pub(crate) unsafe trait Engine: Send + Sync {
+    /// The queue's or the agent's fault, as far as memory shows. Makes no syscall; until there is
+    /// a fault, takes no lock and allocates nothing.
+    fn fault(&self) -> Option<Fault>;
+
+    /// The same, but asks the driver too.
+    fn query_fault(&self) -> Option<Fault> {
+        self.fault()
+    }
+
+    /// Learns, before any work, where the queue's own signals are: they only ever go from 1 to 0.
+    fn adopt_signals(&self, _signals: Range<DeviceAddress>) {}
+
+    /// Ends the queue, once, whether or not its work has finished, and says whether the device has
+    /// surely let go of everything. If not, this and all that the queue could reach is leaked.
+    fn stop(&self) -> bool;
+}
+
+/// The device's end of an AQL queue.
+///
+/// # Safety
+///
+/// `ring` must always give the same memory, mapped until `self` is dropped. The device must complete
+/// a packet's signal only when it has finished with all that the packet names.
+pub(crate) unsafe trait Dispatcher: Engine {
+    fn ring(&self) -> RingMemory<'_>;
+
+    /// The queue descriptor, for kernels that take a pointer to it.
+    fn descriptor(&self) -> DeviceAddress {
+        DeviceAddress::NULL
+    }
+
+    /// The packet that makes the queue forget cached code, if it needs one.
+    fn invalidation(&self) -> Option<Packet> {
+        None
+    }
+
+    /// Provides `private_size` bytes for each work-item, if it does not yet. The queue is idle.
+    fn grow_scratch(&self, _private_size: u32) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl dyn Dispatcher {
+    /// The ring's producer, which can be stored beside the dispatcher that it borrows from.
+    ///
+    /// # Safety
+    ///
+    /// Call this once for a queue, and drop the producer before the queue. Every packet submitted
+    /// must be sound to run.
+    pub(crate) unsafe fn producer(&self) -> Producer<'static> {
+        // SAFETY: only the lifetime changes, and the caller keeps the queue for that long.
+        let ring = unsafe { mem::transmute::<RingMemory<'_>, RingMemory<'static>>(self.ring()) };
+        // SAFETY: the caller makes no other producer, and vouches for the packets.
+        unsafe { Producer::new(ring) }
+    }
+}
+
+/// One piece of work for a copy engine. Ranges have at least one byte and any alignment.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Command {
+    /// Holds back later commands until these signals are 0; null entries are unused.
+    Wait([DeviceAddress; Barrier::DEPENDENCIES]),
+    /// The ranges do not overlap.
+    Copy {
+        to: DeviceAddress,
+        from: DeviceAddress,
+        bytes: u64,
+    },
+    /// The byte at address `a` becomes byte `a % 4` of `pattern`.
+    Fill {
+        to: DeviceAddress,
+        pattern: [u8; 4],
+        bytes: u64,
+    },
+}
+
+/// The host's end of a copy queue. No method makes a syscall, takes a lock or allocates.
+pub(crate) trait Copier: Send + Sync {
+    /// Whether `command` fits now. Any command must fit an idle queue.
+    fn has_room(&mut self, command: &Command) -> bool;
+
+    /// Publishes `command`, for which there is room. It starts after all earlier ones, fences
+    /// against the whole system, and then takes the signal at `completion` from 1 to 0.
+    ///
+    /// # Safety
+    ///
+    /// The ranges and signals must stay reachable from the device until then.
+    unsafe fn submit(&mut self, command: &Command, completion: DeviceAddress);
+}
