@@ -15,6 +15,9 @@ pub(crate) struct QueueSpec {
     pub(crate) priority: Priority,
     /// Whether completion signals get timestamps.
     pub(crate) profiling: bool,
+    /// Whether the packet processor is to stay on the device, where there is a choice.
+    #[allow(dead_code, reason = "only NVIDIA GPUs have the choice")]
+    pub(crate) resident: bool,
     /// Bytes of private memory for each work-item, within the agent's limit.
     pub(crate) private_size: u32,
 }

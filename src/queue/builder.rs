@@ -19,6 +19,7 @@ pub struct QueueBuilder {
     priority: Priority,
     private_memory: u32,
     profiling: bool,
+    resident: bool,
     interrupts: bool,
     policy: WaitPolicy,
 }
@@ -47,6 +48,7 @@ impl Agent {
             priority: Priority::Normal,
             private_memory: 0,
             profiling: false,
+            resident: false,
             interrupts: false,
             policy: WaitPolicy {
                 mode: Wait::Sleep,
@@ -114,6 +116,14 @@ impl QueueBuilder {
         self
     }
 
+    /// On an NVIDIA GPU, serves the queue from a block that stays on one multiprocessor. That gives
+    /// the shortest round trip, but takes only small launches of simple kernels. On AMD GPUs and the
+    /// CPU it changes nothing.
+    pub fn resident(mut self, resident: bool) -> Self {
+        self.resident = resident;
+        self
+    }
+
     /// Makes a queue for one thread at a time.
     pub fn build(&self) -> Result<Queue> {
         let (state, producer) = self.start()?;
@@ -156,6 +166,7 @@ impl QueueBuilder {
             capacity,
             priority: self.priority,
             profiling: self.profiling,
+            resident: self.resident,
             private_size: self.private_memory,
         };
         let options = TrackOptions {
