@@ -7,7 +7,7 @@ use crate::error::{Result, excerpt, malformed, unsupported};
 use crate::metadata;
 
 /// A parameter that the kernel's source declares.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Parameter {
     name: Option<String>,
     offset: u32,
@@ -16,7 +16,7 @@ pub struct Parameter {
 }
 
 /// What a [`Parameter`] takes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ParameterKind {
     /// A number or a structure, copied into the block.
@@ -55,7 +55,7 @@ impl Parameter {
 }
 
 /// An argument that the compiler added and that whoever launches the kernel fills in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct HiddenArgument {
     offset: u32,
     kind: Hidden,

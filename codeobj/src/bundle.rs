@@ -5,11 +5,11 @@ use std::borrow::Cow;
 use crate::budget::Budget;
 use crate::cursor::{take, take_size};
 use crate::error::{Error, Result, malformed};
-use crate::{compression, elf};
+use crate::{compression, elf, foreign};
 
 const MAGIC: &[u8] = b"__CLANG_OFFLOAD_BUNDLE__";
 
-/// Calls `visit` with the code objects of each bundle in turn. A bare code object is a bundle of one.
+/// Calls `visit` with the entries of each bundle in turn. A bare code object is a bundle of one.
 pub(crate) fn for_each(
     file: &[u8],
     budget: &mut Budget,
@@ -20,15 +20,15 @@ pub(crate) fn for_each(
     }
     let mut rest = elf::embedded_bundles(file)?;
     if !rest.starts_with(MAGIC) && !rest.starts_with(compression::MAGIC) {
-        return Err(Error::Unrecognized);
+        return Err(foreign::refusal(rest).unwrap_or(Error::Unrecognized));
     }
     while !rest.is_empty() {
         let plain = match rest.starts_with(compression::MAGIC) {
             true => Cow::Owned(compression::decompress(&mut rest, budget)?),
             false => Cow::Borrowed(rest),
         };
-        let (objects, length) = read_table(&plain, budget)?;
-        visit(&objects, budget)?;
+        let (entries, length) = read_table(&plain, budget)?;
+        visit(&entries, budget)?;
         if let Cow::Borrowed(plain) = plain {
             rest = &plain[length..];
         }
@@ -38,11 +38,11 @@ pub(crate) fn for_each(
     Ok(())
 }
 
-/// The code objects of the plain bundle that `bytes` starts with, and the length of that bundle.
+/// The entries of the plain bundle that `bytes` starts with, and the length of that bundle.
 fn read_table<'a>(bytes: &'a [u8], budget: &mut Budget) -> Result<(Vec<&'a [u8]>, usize)> {
     let table = bytes.strip_prefix(MAGIC);
     let mut table = table.ok_or_else(|| malformed("expected the start of a bundle"))?;
-    let mut objects = Vec::new();
+    let mut entries = Vec::new();
     let mut length = 0;
     for _ in 0..take_size::<8>(&mut table)? {
         let offset = take_size::<8>(&mut table)?;
@@ -54,9 +54,9 @@ fn read_table<'a>(bytes: &'a [u8], budget: &mut Budget) -> Result<(Vec<&'a [u8]>
         let entry = bytes.get(offset..).and_then(|tail| tail.get(..size));
         let entry = entry.ok_or_else(|| malformed("an entry lies outside its bundle"))?;
         length = length.max(offset + size);
-        if elf::is_code_object(entry) {
-            budget.push("the bundle's table", &mut objects, entry)?;
+        if !entry.is_empty() {
+            budget.push("the bundle's table", &mut entries, entry)?;
         }
     }
-    Ok((objects, length.max(bytes.len() - table.len())))
+    Ok((entries, length.max(bytes.len() - table.len())))
 }

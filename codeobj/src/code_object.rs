@@ -1,13 +1,16 @@
 //! One code object: its kernels, its globals and its image.
 
 use std::fmt;
+use std::hash::{DefaultHasher, Hasher};
 
 use object::LittleEndian as LE;
-use object::elf::SHT_DYNSYM;
+use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use object::read::elf::FileHeader;
 
 use crate::budget::Budget;
 use crate::error::{Error, Result, malformed};
+use crate::extents::Extents;
+use crate::fingerprint::Reach;
 use crate::image::{self, Layout};
 use crate::kernel::DESCRIPTOR_SUFFIX;
 use crate::relocation::{self, Relocation};
@@ -19,18 +22,21 @@ pub struct CodeObject {
     file: Vec<u8>,
     target: Target,
     version: u8,
+    bundle: usize,
     layout: Layout,
+    extents: Extents,
     /// An error here stops only loading, so that such an object can still be inspected.
     relocations: Result<Vec<Relocation>>,
     kernels: Vec<Kernel>,
     globals: Vec<Global>,
+    formats: Vec<Vec<u8>>,
 }
 
 impl CodeObject {
     /// The largest image that is accepted: 2 GiB.
     pub const MAX_IMAGE_SIZE: u64 = image::MAX_SIZE;
 
-    pub(crate) fn parse(bytes: &[u8], budget: &mut Budget) -> Result<Self> {
+    pub(crate) fn parse(bytes: &[u8], bundle: usize, budget: &mut Budget) -> Result<Self> {
         let (target, version) = elf::identify(bytes)?;
         let mut file = budget.vec("the code objects", bytes.len())?;
         file.extend_from_slice(bytes);
@@ -41,12 +47,15 @@ impl CodeObject {
         let symbols = sections.symbols(LE, bytes, SHT_DYNSYM).map_err(malformed)?;
         let layout = Layout::parse(segments, bytes, budget)?;
         let mut globals = global::parse(&symbols, &layout, budget)?;
+        // Loading does not need the unexported symbols, so they may be damaged.
+        let unexported = sections.symbols(LE, bytes, SHT_SYMTAB).unwrap_or_default();
+        let extents = Extents::parse([&symbols, &unexported], budget)?;
 
         let mut kernels = Vec::new();
         let mut has_constructors = false;
-        metadata::for_each_kernel(segments, bytes, budget, |metadata, budget| {
+        let formats = metadata::for_each_kernel(segments, bytes, budget, |metadata, budget| {
             has_constructors |= metadata.kind == "init";
-            let kernel = Kernel::parse(metadata, &globals, &layout, bytes, budget)?;
+            let kernel = Kernel::parse(metadata, &globals, &layout, &extents, bytes, budget)?;
             budget.push("the kernels", &mut kernels, kernel)
         })?;
         for kernel in &mut kernels {
@@ -54,8 +63,17 @@ impl CodeObject {
         }
         globals.retain(|global| !global.name().ends_with(DESCRIPTOR_SUFFIX));
 
+        let mut relocations = relocation::parse(&sections, bytes, &layout, &symbols, budget);
+        global::resolve_managed(&mut globals, |pointer, data| match &mut relocations {
+            Ok(all) => budget.push("the relocations", all, Relocation::pointer(pointer, data)),
+            Err(_) => Ok(()),
+        })?;
+
         Ok(Self {
-            relocations: relocation::parse(&sections, bytes, &layout, &symbols, budget),
+            extents,
+            formats,
+            relocations,
+            bundle,
             file,
             target,
             version,
@@ -73,6 +91,12 @@ impl CodeObject {
     /// The code object version: 4, 5 or 6.
     pub fn version(&self) -> u8 {
         self.version
+    }
+
+    /// Which of the file's bundles it is from, counting from 0. A host binary has a bundle for each
+    /// source file.
+    pub fn bundle_index(&self) -> usize {
+        self.bundle
     }
 
     /// The ELF file itself, out of any bundle, as other loaders and tools take it.
@@ -94,6 +118,24 @@ impl CodeObject {
         })
     }
 
+    /// A hash of one of its kernels, with the functions that it calls and the constants that it
+    /// reads. Kernels with equal hashes do the same, even in different code objects.
+    ///
+    /// It is `None` for a kernel that uses a variable, since each code object has its own, and for
+    /// one whose references cannot be followed. Hashes may change between builds of this crate.
+    pub fn fingerprint(&self, kernel: &Kernel) -> Option<u64> {
+        let mut hasher = DefaultHasher::new();
+        kernel.hash_description(&mut hasher)?;
+        let reach = Reach {
+            file: &self.file,
+            layout: &self.layout,
+            extents: &self.extents,
+            globals: &self.globals,
+        };
+        reach.hash(kernel.code().start, &mut hasher)?;
+        Some(hasher.finish())
+    }
+
     /// The variables that it exports, sorted by name.
     pub fn globals(&self) -> &[Global] {
         &self.globals
@@ -105,6 +147,12 @@ impl CodeObject {
             name: name.to_owned(),
             present: self.globals.iter().map(|g| g.name().to_owned()).collect(),
         })
+    }
+
+    /// The formats of buffered `printf`, as the metadata has them: each starts with its id and the
+    /// sizes of its arguments. They are not checked.
+    pub fn printf_formats(&self) -> &[Vec<u8>] {
+        &self.formats
     }
 
     /// The bytes of executable, writable GPU memory that it needs: whole 4 KiB pages, the last of

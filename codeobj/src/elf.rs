@@ -6,6 +6,7 @@ use object::read::elf::{FileHeader, SectionHeader};
 
 use crate::Target;
 use crate::error::{Error, Result, malformed, unsupported};
+use crate::foreign;
 
 const ELFOSABI_AMDGPU_HSA: u8 = 64;
 
@@ -57,10 +58,16 @@ pub(crate) fn embedded_bundles(bytes: &[u8]) -> Result<&[u8]> {
     }
     let sections = Header::parse(bytes).and_then(|header| header.sections(LE, bytes));
     let sections = sections.map_err(malformed)?;
-    let section = sections.section_by_name(LE, b".hip_fatbin");
-    let (_, section) = section.ok_or(Error::NoDeviceCode)?;
-    match section.data(LE, bytes).map_err(malformed)? {
-        [] => Err(Error::NoDeviceCode),
-        bundles => Ok(bundles),
+    let bundles = match sections.section_by_name(LE, b".hip_fatbin") {
+        Some((_, section)) => section.data(LE, bytes).map_err(malformed)?,
+        None => &[],
+    };
+    let names = sections.iter();
+    let mut names = names.filter_map(|section| sections.section_name(LE, section).ok());
+    // Moving the code to a kpack archive can leave the start of the bundles behind.
+    if bundles.is_empty() || names.clone().any(|name| name == foreign::KPACK_SECTION) {
+        let refusal = names.find_map(foreign::section_refusal);
+        return Err(refusal.unwrap_or(Error::NoDeviceCode));
     }
+    Ok(bundles)
 }

@@ -9,6 +9,11 @@ use crate::elf::Symbols;
 use crate::error::{Result, excerpt, malformed};
 use crate::image::Layout;
 
+/// Clang gives every source file of HIP a symbol that starts so.
+const HIP_MARKER: &str = "__hip_cuid_";
+/// What the name of a `__managed__` variable gains to become the symbol of its data.
+const MANAGED_SUFFIX: &str = ".managed";
+
 /// A device global: a variable in the image that the host can find by name.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Global {
@@ -34,8 +39,11 @@ impl Global {
         self.size
     }
 
-    /// Whether it lies in a writable segment. The compiler may have copied the value of one that
-    /// does not into the code.
+    /// Whether the host may write it: it lies in a writable segment, or is HIP's `__constant__`.
+    /// The compiler may have copied the value of any other into the code.
+    ///
+    /// A HIP variable declared `const` looks the same as a `__constant__` one, and may have been
+    /// copied too.
     pub fn is_writable(&self) -> bool {
         self.writable
     }
@@ -70,11 +78,35 @@ pub(crate) fn parse(
         budget.push("the symbols", &mut globals, global)?;
     }
     globals.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+    if globals.iter().any(|it| it.name.starts_with(HIP_MARKER)) {
+        globals.iter_mut().for_each(|global| global.writable = true);
+    }
     Ok(globals)
+}
+
+/// A `__managed__` variable is a null pointer under its own name, and data under another. This makes
+/// its name stand for the data, and calls `point` with the offsets of the pointer and of the data.
+pub(crate) fn resolve_managed(
+    globals: &mut [Global],
+    mut point: impl FnMut(u64, u64) -> Result<()>,
+) -> Result<()> {
+    for data in 0..globals.len() {
+        let name = globals[data].name.strip_suffix(MANAGED_SUFFIX);
+        let pointer = name.and_then(|name| position(globals, name));
+        if let Some(pointer) = pointer.filter(|&at| globals[at].size == size_of::<u64>() as u64) {
+            let Global { offset, size, .. } = globals[data];
+            point(globals[pointer].offset, offset)?;
+            (globals[pointer].offset, globals[pointer].size) = (offset, size);
+        }
+    }
+    Ok(())
 }
 
 /// Looks a name up in what [`parse`] returned.
 pub(crate) fn find<'a>(globals: &'a [Global], name: &str) -> Option<&'a Global> {
-    let index = globals.binary_search_by_key(&name, Global::name).ok()?;
-    Some(&globals[index])
+    position(globals, name).map(|at| &globals[at])
+}
+
+fn position(globals: &[Global], name: &str) -> Option<usize> {
+    globals.binary_search_by_key(&name, Global::name).ok()
 }

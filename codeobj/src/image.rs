@@ -21,7 +21,7 @@ const TOO_LARGE: Error = Error::TooLarge {
 /// A run of the image: bytes from the file, then zeros.
 #[derive(Clone)]
 pub(crate) struct Segment {
-    image: Range<u64>,
+    pub(crate) image: Range<u64>,
     file: Range<usize>,
     pub(crate) writable: bool,
     pub(crate) executable: bool,
@@ -83,15 +83,22 @@ impl Layout {
         (offset.checked_add(size)? <= segment.image.end).then_some(segment)
     }
 
+    /// The bytes of `file` that are loaded at `range`.
+    pub(crate) fn contents<'a>(&self, file: &'a [u8], range: Range<u64>) -> Option<&'a [u8]> {
+        let size = range.end.checked_sub(range.start)?;
+        let segment = self.segment(range.start, size)?;
+        let start = (range.start - segment.image.start) as usize;
+        file[segment.file.clone()].get(start..start + size as usize)
+    }
+
     /// The `N` bytes of `file` that are loaded at `offset`.
     pub(crate) fn read<'a, const N: usize>(
         &self,
         file: &'a [u8],
         offset: u64,
     ) -> Option<&'a [u8; N]> {
-        let segment = self.segment(offset, N as u64)?;
-        let start = (offset - segment.image.start) as usize;
-        file[segment.file.clone()].get(start..)?.first_chunk()
+        let range = offset..offset.checked_add(N as u64)?;
+        self.contents(file, range)?.first_chunk()
     }
 
     /// The image before relocation.

@@ -1,7 +1,11 @@
 //! One kernel: its descriptor and its metadata, checked against each other.
 
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+
 use crate::budget::Budget;
 use crate::error::{Result, excerpt, malformed};
+use crate::extents::Extents;
 use crate::image::Layout;
 use crate::{Global, Hidden, HiddenArgument, HostService, Parameter, argument, global, metadata};
 
@@ -24,7 +28,10 @@ struct Descriptor {
     private_size: u32,
     kernarg_size: u32,
     entry_distance: i64,
+    /// The three `compute_pgm_rsrc` words: registers, float modes and the like.
+    resources: [u8; 12],
     properties: u16,
+    preloaded_arguments: u16,
 }
 
 impl Descriptor {
@@ -37,7 +44,9 @@ impl Descriptor {
             private_size: u32::from_le_bytes(field(bytes, 4)),
             kernarg_size: u32::from_le_bytes(field(bytes, 8)),
             entry_distance: i64::from_le_bytes(field(bytes, 16)),
+            resources: field(bytes, 44),
             properties: u16::from_le_bytes(field(bytes, 56)),
+            preloaded_arguments: u16::from_le_bytes(field(bytes, 58)),
         }
     }
 }
@@ -48,6 +57,7 @@ pub struct Kernel {
     name: String,
     descriptor_offset: u64,
     descriptor: Descriptor,
+    code: Range<u64>,
     kernarg_size: u32,
     kernarg_align: u32,
     max_workgroup_size: u32,
@@ -64,6 +74,7 @@ impl Kernel {
         metadata: &metadata::Kernel<'_>,
         symbols: &[Global],
         layout: &Layout,
+        extents: &Extents,
         file: &[u8],
         budget: &mut Budget,
     ) -> Result<Self> {
@@ -80,10 +91,10 @@ impl Kernel {
             _ => return Err(bad("has a misplaced descriptor")),
         };
         let entry = offset.wrapping_add_signed(descriptor.entry_distance);
-        let in_code = layout.segment(entry, 4).is_some_and(|s| s.executable);
-        if !in_code || !entry.is_multiple_of(ENTRY_ALIGN) {
-            return Err(bad("has a misplaced entry point"));
-        }
+        let text = layout.segment(entry, 4);
+        let text = text.filter(|text| text.executable && entry.is_multiple_of(ENTRY_ALIGN));
+        let text = text.ok_or_else(|| bad("has a misplaced entry point"))?;
+        let end = extents.find(entry).map_or_else(|next| next, |own| own.end);
         let kernarg_align = metadata.kernarg_align.max(MIN_KERNARG_ALIGN);
         if !kernarg_align.is_power_of_two() {
             return Err(bad("has an impossible argument alignment"));
@@ -93,6 +104,7 @@ impl Kernel {
         Ok(Self {
             name: budget.name(name)?,
             descriptor_offset: offset,
+            code: entry..end.min(text.image.end),
             // The descriptor may leave its size at 0.
             kernarg_size: metadata.kernarg_size.max(descriptor.kernarg_size),
             kernarg_align,
@@ -107,6 +119,26 @@ impl Kernel {
         })
     }
 
+    /// Hashes all but its name and its code. Gives `None` if that does not settle what it does.
+    pub(crate) fn hash_description(&self, hasher: &mut impl Hasher) -> Option<()> {
+        let Descriptor {
+            group_size,
+            private_size,
+            resources,
+            properties,
+            preloaded_arguments,
+            ..
+        } = self.descriptor;
+        (group_size, private_size, self.dynamic_stack).hash(hasher);
+        (resources, properties, preloaded_arguments).hash(hasher);
+        (self.kernarg_size, &self.parameters, &self.hidden).hash(hasher);
+        (self.max_workgroup_size, self.required_workgroup_size).hash(hasher);
+        self.uniform_workgroups.hash(hasher);
+        // Buffered `printf` keeps its formats in the code object's metadata.
+        let prints = self.host_services().any(|it| it == HostService::Printf);
+        (!prints).then_some(())
+    }
+
     /// The symbol's name, mangled if the source is C++.
     pub fn name(&self) -> &str {
         &self.name
@@ -115,6 +147,12 @@ impl Kernel {
     /// Where its descriptor is in the image. Add the image's base for a packet's `kernel_object`.
     pub fn descriptor_offset(&self) -> u64 {
         self.descriptor_offset
+    }
+
+    /// Where its own machine code is in the image. If its symbol has no size, as in some assembly,
+    /// the range goes on to the next symbol that has one.
+    pub fn code(&self) -> Range<u64> {
+        self.code.clone()
     }
 
     /// The size of its argument block in bytes, hidden arguments included.

@@ -22,6 +22,9 @@
 //! # Ok::<(), aql_codeobj::Error>(())
 //! ```
 //!
+//! Of a plain bundle, [`Reader::select`] reads the table, each object's header and the one object that
+//! it returns. So a large library is best mapped, not read.
+//!
 //! # Bad input
 //!
 //! No input causes a panic. Reading allocates at most [`Reader::DEFAULT_MEMORY_LIMIT`], or the limit
@@ -37,8 +40,12 @@ mod bundle;
 mod code_object;
 mod compression;
 mod cursor;
+mod demangle;
 mod elf;
 mod error;
+mod extents;
+mod fingerprint;
+mod foreign;
 mod global;
 mod image;
 mod kernel;
@@ -51,6 +58,7 @@ mod target_id;
 
 pub use argument::{Hidden, HiddenArgument, HostService, Parameter, ParameterKind};
 pub use code_object::CodeObject;
+pub use demangle::demangle;
 pub use error::Error;
 pub use global::Global;
 pub use kernel::Kernel;

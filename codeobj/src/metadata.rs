@@ -15,14 +15,16 @@ const WHAT: &str = "the kernel metadata";
 /// Real metadata nests five deep, and the decoder recurses.
 const MAX_DEPTH: usize = 32;
 
-/// A bound on the memory that one byte of MessagePack takes when decoded: an argument can be
-/// written in 4 bytes and takes 48, in a vector that needs three times its size while it grows.
-const MAX_EXPANSION: u64 = 40;
+/// A bound on the memory that one byte of MessagePack takes when decoded: a format can be
+/// written in 1 byte and takes 16, in a vector that needs three times its size while it grows.
+const MAX_EXPANSION: u64 = 48;
 
 #[derive(Deserialize)]
 struct Note<'a> {
     #[serde(rename = "amdhsa.kernels", borrow)]
     kernels: Vec<Kernel<'a>>,
+    #[serde(rename = "amdhsa.printf", default, borrow)]
+    formats: Vec<&'a [u8]>,
 }
 
 #[derive(Deserialize)]
@@ -61,14 +63,15 @@ pub(crate) struct Argument<'a> {
     pub(crate) pointee_align: Option<u32>,
 }
 
-/// Calls `visit` for each kernel. A code object linked from several files has a note for each.
+/// Calls `visit` for each kernel, and returns the `printf` formats. A code object linked from
+/// several files has a note for each.
 pub(crate) fn for_each_kernel(
     segments: &[elf::Segment],
     file: &[u8],
     budget: &mut Budget,
     mut visit: impl FnMut(&Kernel<'_>, &mut Budget) -> Result<()>,
-) -> Result<()> {
-    let mut described = false;
+) -> Result<Vec<Vec<u8>>> {
+    let (mut described, mut formats) = (false, Vec::new());
     for segment in segments.iter().filter(|s| s.p_type(LE) == PT_NOTE) {
         let notes = segment.notes(LE, file).map_err(malformed)?;
         budget.spend(WHAT, segment.p_filesz(LE) as usize)?;
@@ -76,8 +79,13 @@ pub(crate) fn for_each_kernel(
             let note = note.map_err(malformed)?;
             if note.name() == b"AMDGPU" && note.n_type(LE) == NT_AMDGPU_METADATA {
                 described = true;
-                for kernel in &decode(note.desc(), budget)? {
+                let note = decode(note.desc(), budget)?;
+                for kernel in &note.kernels {
                     visit(kernel, budget)?;
+                }
+                for format in note.formats {
+                    budget.spend(WHAT, format.len())?;
+                    budget.push(WHAT, &mut formats, format.to_vec())?;
                 }
             }
         }
@@ -85,19 +93,20 @@ pub(crate) fn for_each_kernel(
     if !described {
         return Err(malformed("the code object has no metadata note"));
     }
-    Ok(())
+    Ok(formats)
 }
 
-fn decode<'a>(note: &'a [u8], budget: &mut Budget) -> Result<Vec<Kernel<'a>>> {
+fn decode<'a>(note: &'a [u8], budget: &mut Budget) -> Result<Note<'a>> {
     if note.len() as u64 > budget.left() / MAX_EXPANSION {
         return Err(budget.exceeded(WHAT));
     }
     let mut decoder = rmp_serde::Deserializer::from_read_ref(note);
     decoder.set_max_depth(MAX_DEPTH);
-    let Note { kernels } = Note::deserialize(&mut decoder)
+    let Note { kernels, formats } = Note::deserialize(&mut decoder)
         .map_err(|error| malformed(format_args!("{WHAT}: {}", excerpt(error.to_string()))))?;
     let arguments: usize = kernels.iter().map(|k| k.arguments.capacity()).sum();
     budget.spend(WHAT, kernels.capacity() * size_of::<Kernel>())?;
     budget.spend(WHAT, arguments * size_of::<Argument>())?;
-    Ok(kernels)
+    budget.spend(WHAT, formats.capacity() * size_of::<&[u8]>())?;
+    Ok(Note { kernels, formats })
 }

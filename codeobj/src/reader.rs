@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::budget::Budget;
 use crate::error::{Error, Result};
-use crate::{CodeObject, Target, bundle, elf};
+use crate::{CodeObject, Target, bundle, elf, foreign};
 
 /// Finds the code objects in a code object file, a bundle or a host binary.
 #[derive(Clone, Copy)]
@@ -35,12 +35,14 @@ impl<'a> Reader<'a> {
     /// Every code object, in the file's order. The list is never empty.
     pub fn objects(self) -> Result<Vec<CodeObject>> {
         let mut objects = Vec::new();
-        self.for_each_bundle(|entries, budget| {
-            let mut entries = entries.iter();
-            entries.try_for_each(|entry| parse_into(&mut objects, entry, budget))
+        let absent = self.for_each_bundle(|index, entries, budget| {
+            for entry in entries {
+                parse_into(&mut objects, entry, index, budget)?;
+            }
+            Ok(())
         })?;
         if objects.is_empty() {
-            return Err(Error::NoDeviceCode);
+            return Err(absent);
         }
         Ok(objects)
     }
@@ -54,8 +56,8 @@ impl<'a> Reader<'a> {
         let mut objects = Vec::new();
         let mut found = Vec::new();
         let mut unreadable = None;
-        self.for_each_bundle(|entries, budget| {
-            let targets = entries.iter().filter_map(|entry| {
+        let absent = self.for_each_bundle(|index, entries, budget| {
+            let targets = entries.filter_map(|entry| {
                 let identity = elf::identify(entry).map_err(|error| unreadable = Some(error));
                 let (target, _) = identity.ok()?;
                 if !found.contains(&target) {
@@ -65,24 +67,45 @@ impl<'a> Reader<'a> {
             });
             let usable = targets.filter(|(target, _)| target.runs_on(gpu));
             match usable.max_by_key(|(target, _)| target.specificity()) {
-                Some((_, entry)) => parse_into(&mut objects, entry, budget),
+                Some((_, entry)) => parse_into(&mut objects, entry, index, budget),
                 None => Ok(()),
             }
         })?;
         match (objects.is_empty(), found.is_empty()) {
             (false, _) => Ok(objects),
             (true, false) => Err(Error::WrongTarget { gpu, found }),
-            (true, true) => Err(unreadable.unwrap_or(Error::NoDeviceCode)),
+            (true, true) => Err(unreadable.unwrap_or(absent)),
         }
     }
 
-    fn for_each_bundle(self, visit: impl FnMut(&[&[u8]], &mut Budget) -> Result<()>) -> Result<()> {
-        bundle::for_each(self.file, &mut Budget::new(self.memory_limit), visit)
+    /// Calls `visit` with the index and the code objects of each bundle. Returns the error that
+    /// fits the file if there were no code objects.
+    fn for_each_bundle(
+        self,
+        mut visit: impl FnMut(usize, &mut dyn Iterator<Item = &[u8]>, &mut Budget) -> Result<()>,
+    ) -> Result<Error> {
+        let (mut index, mut absent) = (0, None);
+        let mut budget = Budget::new(self.memory_limit);
+        bundle::for_each(self.file, &mut budget, |entries, budget| {
+            let entries = entries.iter().copied();
+            if absent.is_none() {
+                absent = entries.clone().find_map(foreign::refusal);
+            }
+            let mut objects = entries.filter(|entry| elf::is_code_object(entry));
+            index += 1;
+            visit(index - 1, &mut objects, budget)
+        })?;
+        Ok(absent.unwrap_or(Error::NoDeviceCode))
     }
 }
 
-fn parse_into(objects: &mut Vec<CodeObject>, bytes: &[u8], budget: &mut Budget) -> Result<()> {
-    let object = CodeObject::parse(bytes, budget)?;
+fn parse_into(
+    objects: &mut Vec<CodeObject>,
+    bytes: &[u8],
+    bundle: usize,
+    budget: &mut Budget,
+) -> Result<()> {
+    let object = CodeObject::parse(bytes, bundle, budget)?;
     budget.push("the code objects", objects, object)
 }
 

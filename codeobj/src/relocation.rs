@@ -28,6 +28,16 @@ pub(crate) struct Relocation {
 }
 
 impl Relocation {
+    /// A pointer at `offset` in the image, to `target` in the image.
+    pub(crate) fn pointer(offset: u64, target: u64) -> Self {
+        Self {
+            offset: offset as usize,
+            value: target,
+            relative: true,
+            bytes: 0..8,
+        }
+    }
+
     pub(crate) fn apply(&self, image: &mut [u8], base: u64) {
         let address = self
             .value

@@ -26,6 +26,8 @@ fn a_host_library_gives_an_object_from_each_bundle_that_has_one() {
     };
     assert_eq!(kernels("gfx1100"), ["first", "second"]);
     assert_eq!(kernels("gfx906:sramecc+:xnack-"), ["first", "third"]);
+    let objects = Reader::new(LIBRARY).select(target("gfx906")).unwrap();
+    assert!(objects.iter().map(CodeObject::bundle_index).eq([0, 2]));
 }
 
 #[test]
@@ -79,6 +81,26 @@ fn other_files_are_told_apart() {
             refusal(&patched(ZSTD_V3, field, &[9])),
             Error::Unsupported(_)
         ));
+    }
+}
+
+#[test]
+fn gpu_code_in_another_form_is_named() {
+    let spir_v = b"\x03\x02\x23\x07\0\0\x01\0";
+    let name = LIBRARY.windows(16).position(|it| it == b".hipFatBinSegmen");
+    let split = patched(LIBRARY, name.unwrap(), b".rocm_kpack_ref\0");
+    for (file, kind) in [
+        (&spir_v[..], "SPIR-V"),
+        (&bundle(&[b"", spir_v], 1), "SPIR-V"),
+        (&bundle(&[b"BC\xc0\xde"], 1), "bitcode"),
+        (b"!<arch>\n/               ", "static archive"),
+        (b"!<thin>\n", "static archive"),
+        (b"KPAK\x01\0\0\0", "kpack archive"),
+        (&split, "moved to a kpack archive"),
+    ] {
+        let chosen = Reader::new(file).select(target("gfx1100")).unwrap_err();
+        assert_eq!(chosen, refusal(file));
+        assert!(chosen.to_string().contains(kind), "{chosen}");
     }
 }
 

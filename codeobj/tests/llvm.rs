@@ -111,6 +111,14 @@ fn assert_agrees_with_readelf(object: &CodeObject) {
             .find(|l| l.contains("OBJECT") && l.ends_with(&symbol));
         let address = row.unwrap().split_whitespace().nth(1).unwrap();
         assert_eq!(format!("{:016x}", kernel.descriptor_offset()), address);
+
+        let function = format!(" {}", kernel.name());
+        let mut rows = dump.lines();
+        let row = rows.find(|l| l.contains("FUNC") && l.ends_with(&function));
+        let row: Vec<_> = row.unwrap().split_whitespace().collect();
+        let code = kernel.code();
+        assert_eq!(format!("{:016x}", code.start), row[1]);
+        assert_eq!((code.end - code.start).to_string(), row[2]);
     }
 }
 
@@ -173,4 +181,58 @@ fn the_bundler_accepts_the_forms_that_the_tests_make() {
     for form in repackaged() {
         assert!(run(unbundle, &form) == V5, "{:?}", &form[..8]);
     }
+}
+
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
+fn copies_of_a_kernel_share_a_fingerprint_only_if_they_do_the_same() {
+    for (gpu, level) in [
+        ("gfx942", 2),
+        ("gfx1030", 2),
+        ("gfx1100", 0),
+        ("gfx1201", 2),
+    ] {
+        let [first, second] = [1, 2].map(|unit| {
+            let build = format!(
+                "clang-22 -xhip -O{level} -nogpulib -nogpuinc --cuda-device-only \
+                 --offload-arch={gpu} -DUNIT={unit} input -o output && cat output"
+            );
+            only(&run(&build, include_bytes!("fixtures/copies.hip")))
+        });
+        assert_eq!(first.kernels().len(), 11);
+        for kernel in first.kernels() {
+            let (name, ours) = (kernel.name(), first.fingerprint(kernel));
+            let theirs = second.fingerprint(second.kernel(name).unwrap());
+            let same = ours.is_some() && ours == theirs;
+            assert_eq!(same, name.starts_with("same_"), "{name} on {gpu}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs llvm-22 and Debian 12's librocrand1"]
+fn rocrands_names_demangle_as_llvm_has_them() {
+    let library = fs::read(ROCRAND).expect(ROCRAND);
+    let object = &Reader::new(&library).select(target("gfx1030")).unwrap()[0];
+    let names: Vec<_> = object.kernels().iter().map(|it| it.name()).collect();
+    let theirs = text("llvm-cxxfilt-22 <input", names.join("\n").as_bytes());
+    assert_eq!(theirs.lines().count(), 80);
+    for (name, theirs) in names.into_iter().zip(theirs.lines()) {
+        let ours = aql_codeobj::demangle(name).expect(name);
+        assert_eq!(ours.replace(' ', ""), theirs.replace(' ', ""));
+    }
+}
+
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
+fn printf_formats_need_not_be_utf8() {
+    let build = "clang-22 -xcl -O2 -nogpulib --target=amdgcn-amd-amdhsa -mcpu=gfx942 -c input \
+                 && ld.lld-22 -shared input.o && cat a.out";
+    let source = br#"int printf(constant const char *, ...);
+                     kernel void greet(int n) { printf("caf\xe9 %d", n); }"#;
+    let object = only(&run(build, source));
+    let [format] = object.printf_formats() else {
+        panic!("{:?}", object.printf_formats());
+    };
+    assert!(format.starts_with(b"1:1:4:caf") && format.ends_with(b" %d"));
 }

@@ -23,6 +23,9 @@ fn check_object(object: &CodeObject) {
         assert!(global.offset() + global.size() <= size);
     }
     for kernel in object.kernels() {
+        // Following its references must not panic.
+        object.fingerprint(kernel);
+        assert!(!kernel.code().is_empty() && kernel.code().end <= size);
         assert!(kernel.descriptor_offset() + 64 <= size);
         let parameters = kernel.parameters().iter().map(|p| p.offset() + p.size());
         let hidden = kernel

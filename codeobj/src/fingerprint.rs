@@ -1,0 +1,110 @@
+//! Telling whether two source files hold the same kernel.
+//!
+//! Each file that uses a template gets a copy. Copies differ in the distances to what they call and
+//! read, while two unrelated `static` kernels can have the same bytes and reach different data. So
+//! the hash leaves distances out, and takes in what lies at the end of each.
+
+use std::collections::HashMap;
+use std::hash::{Hash, Hasher};
+use std::ops::Range;
+
+use crate::extents::Extents;
+use crate::global::Global;
+use crate::image::Layout;
+
+/// `s_getpc_b64 s[0:1]` on gfx9, on gfx10, and from gfx11 on.
+const GET_PC: [u32; 3] = [0xbe80_1c00, 0xbe80_1f00, 0xbe80_4700];
+/// `s_add_u32 s0, s0, LITERAL` and `s_addc_u32 s0, s0, LITERAL`.
+const ADD: [u32; 2] = [0x8000_ff00, 0x8200_ff00];
+const DESTINATION_SHIFT: u32 = 16;
+/// The two additions lie within this many words of `s_getpc_b64`; gfx12 puts waits between them.
+const SEQUENCE_WORDS: usize = 10;
+/// Unnamed data that starts with this many printable characters and then ends is a C string.
+const SHORTEST_STRING: usize = 4;
+
+/// The parts of a code object that a kernel can reach.
+pub(crate) struct Reach<'a> {
+    pub(crate) file: &'a [u8],
+    pub(crate) layout: &'a Layout,
+    pub(crate) extents: &'a Extents,
+    pub(crate) globals: &'a [Global],
+}
+
+impl Reach<'_> {
+    /// Hashes the function at `entry` and all that it reaches. Gives `None` if that includes
+    /// anything that can change, or that cannot be followed.
+    pub(crate) fn hash(&self, entry: u64, hasher: &mut impl Hasher) -> Option<()> {
+        // Each part is known by its place in the order of discovery, which copies share.
+        let mut parts = vec![self.part(entry)?];
+        let mut places = HashMap::from([(parts[0].start, 0)]);
+        let mut next = 0;
+        while let Some(part) = parts.get(next).cloned() {
+            next += 1;
+            let bytes = self.layout.contents(self.file, part.clone())?;
+            if !self.layout.segment(part.start, 0)?.executable {
+                bytes.hash(hasher);
+                continue;
+            }
+            let (words, _) = bytes.as_chunks();
+            let mut words: Vec<_> = words.iter().copied().map(u32::from_le_bytes).collect();
+            for distance in take_distances(&mut words)? {
+                let target = part.start.checked_add_signed(distance)?;
+                let reached = self.part(target)?;
+                let place = *places.entry(reached.start).or_insert(parts.len());
+                (place, target - reached.start).hash(hasher);
+                if place == parts.len() {
+                    parts.push(reached);
+                }
+            }
+            words.hash(hasher);
+        }
+        Some(())
+    }
+
+    /// The function or constant at `offset`.
+    fn part(&self, offset: u64) -> Option<Range<u64>> {
+        let segment = self.layout.segment(offset, 1).filter(|s| !s.writable)?;
+        match self.extents.find(offset) {
+            Ok(symbol) if segment.executable => Some(symbol),
+            Ok(symbol) => {
+                let changes = |global: &Global| global.offset() == symbol.start;
+                let mut variables = self.globals.iter().filter(|global| global.is_writable());
+                (!variables.any(changes)).then_some(symbol)
+            }
+            Err(_) if segment.executable => None,
+            // Literals have no symbol. Too much of what follows can only make copies look unlike.
+            Err(next_symbol) => {
+                let rest = offset..next_symbol.min(segment.image.end);
+                let bytes = self.layout.contents(self.file, rest)?;
+                let is_text = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+                let text = bytes.iter().take_while(is_text).count();
+                let is_string = text >= SHORTEST_STRING && bytes.get(text) == Some(&0);
+                Some(offset..offset + if is_string { text + 1 } else { bytes.len() } as u64)
+            }
+        }
+    }
+}
+
+/// Zeroes the literals that a function adds to the program counter, and returns where each sum
+/// points, in bytes from the function's start.
+fn take_distances(words: &mut [u32]) -> Option<Vec<i64>> {
+    let mut distances = Vec::new();
+    for at in 0..words.len() {
+        // The destination is a pair of registers, so its number is even.
+        let register = words[at] >> DESTINATION_SHIFT & 0x7e;
+        if !GET_PC.contains(&(words[at] ^ register << DESTINATION_SHIFT)) {
+            continue;
+        }
+        let end = words.len().min(at + 1 + SEQUENCE_WORDS);
+        let sequence = &mut words[at + 1..end];
+        let mut take_literal = |half: u32| {
+            let register = register + half;
+            let add = ADD[half as usize] | register << DESTINATION_SHIFT | register;
+            let found = sequence.iter().position(|&word| word == add)?;
+            sequence.get_mut(found + 1).map(std::mem::take)
+        };
+        let literal = u64::from(take_literal(0)?) | u64::from(take_literal(1)?) << 32;
+        distances.push((4 * (at as i64 + 1)).checked_add(literal as i64)?);
+    }
+    Some(distances)
+}
