@@ -193,8 +193,8 @@ pub enum LaunchProblem {
     ForeignKernel,
     /// A zero or oversized grid.
     #[error(
-        "each dimension of the grid must have 1 to {} work-items, and on gfx12 the second and \
-         third at most 65535 workgroups",
+        "each dimension of the grid must have 1 to {} work-items, the whole grid fewer than 2^64, \
+         and on gfx12 the second and third dimension at most 65535 workgroups",
         u32::MAX
     )]
     Grid,
@@ -213,6 +213,18 @@ pub enum LaunchProblem {
     /// More private memory, or larger arguments, than the queue is set up for.
     #[error("the queue has too little scratch or argument space for it; call `prepare` first")]
     Unprepared,
+    /// The grid would leave a workgroup smaller than the one size that the kernel was compiled for.
+    #[error(
+        "it was compiled for workgroups of exactly {required:?}, and the grid would cut one short; \
+         round the grid up to whole workgroups"
+    )]
+    CutWorkgroup { required: [u32; 3] },
+    /// A [ragged grid](crate::Grid#ragged-grids), for a kernel that needs whole workgroups.
+    #[error(
+        "it needs every work-item of a workgroup, and the grid leaves the last one partial; \
+         round the grid up to whole workgroups"
+    )]
+    RaggedGrid,
 }
 
 /// Why a queue died. Its unfinished work never completes.

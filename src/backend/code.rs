@@ -40,6 +40,17 @@ pub(crate) trait Image: Send + Sync {
     unsafe fn write(&self, to: DeviceAddress, from: &[u8]) -> Result<()>;
 }
 
+/// What a kernel was compiled to expect of a grid that is no multiple of its workgroup.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Workgroups {
+    /// It knows that the last workgroup may be partial, and is told by how much.
+    #[default]
+    MayBePartial,
+    /// It takes every workgroup to be whole, and is told so. Work-items beyond the grid still do
+    /// not run, so the launch is refused if there are signs that the others depend on them.
+    Whole,
+}
+
 /// What a back end says of a kernel.
 #[derive(Debug, Default)]
 pub(crate) struct KernelSpec {
@@ -56,6 +67,7 @@ pub(crate) struct KernelSpec {
     pub(crate) private_size: u32,
     pub(crate) max_workgroup_size: u32,
     pub(crate) required_workgroup: Option<[u32; 3]>,
+    pub(crate) workgroups: Workgroups,
     /// Whether a workgroup's id has only 16 bits along y and z.
     pub(crate) short_group_ids: bool,
     /// The least acquire after which no cache holds an argument block's earlier contents.

@@ -1,6 +1,13 @@
 //! The arguments that the compiler adds behind a kernel's own.
 
-use aql_packets::KernelDispatch;
+/// A launch as the kernel is to see it. No size of the workgroup is 0.
+pub(crate) struct Shape {
+    pub(crate) dimensions: u16,
+    pub(crate) items: [usize; 3],
+    pub(crate) workgroup: [usize; 3],
+    /// The group memory that the launch adds.
+    pub(crate) dynamic_group_size: u32,
+}
 
 /// Where a kernel expects each hidden argument that changes from launch to launch, as offsets into
 /// its argument block. Those that it does not list are `None`.
@@ -24,23 +31,17 @@ pub(crate) struct Hidden {
 
 impl Hidden {
     /// Fills in a zeroed `block`. An offset outside it is skipped.
-    pub(crate) fn write(&self, block: &mut [u8], packet: &KernelDispatch, dynamic_group_size: u32) {
+    pub(crate) fn write(&self, block: &mut [u8], shape: &Shape) {
         for axis in 0..3 {
-            let (items, group) = (packet.grid[axis], u32::from(packet.workgroup[axis].max(1)));
-            put(block, self.block_count[axis], (items / group).to_le_bytes());
+            let (items, group) = (shape.items[axis], shape.workgroup[axis]);
+            let (count, remainder) = ((items / group) as u32, (items % group) as u16);
+            put(block, self.block_count[axis], count.to_le_bytes());
             put(block, self.group_size[axis], (group as u16).to_le_bytes());
-            put(
-                block,
-                self.remainder[axis],
-                ((items % group) as u16).to_le_bytes(),
-            );
+            put(block, self.remainder[axis], remainder.to_le_bytes());
         }
-        put(block, self.grid_dims, packet.dimensions.to_le_bytes());
-        put(
-            block,
-            self.dynamic_group_size,
-            dynamic_group_size.to_le_bytes(),
-        );
+        put(block, self.grid_dims, shape.dimensions.to_le_bytes());
+        let dynamic = shape.dynamic_group_size.to_le_bytes();
+        put(block, self.dynamic_group_size, dynamic);
         for &(offset, value) in &self.constants {
             put(block, Some(offset), value.to_le_bytes());
         }

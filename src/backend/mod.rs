@@ -16,7 +16,7 @@ mod queue;
 mod ring_copier;
 
 pub(crate) use agent::{AgentFunction, Backend, Clock, Description, EventAge};
-pub(crate) use code::{Code, Global, Image, KernelSpec};
+pub(crate) use code::{Code, Global, Image, KernelSpec, Workgroups};
 pub(crate) use hidden::Hidden;
 pub(crate) use memory::{Memory, host_start};
 pub(crate) use queue::{Command, Copier, Dispatcher, Engine, QueueSpec};

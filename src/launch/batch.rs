@@ -80,10 +80,12 @@ impl Batch {
         launch: impl Into<Launch>,
         arguments: impl Arguments,
     ) -> Result<Step> {
-        let packet = kernel.check(self.agent.id(), launch.into(), &arguments)?;
+        let launch = launch.into();
+        let packet = kernel.check(self.agent.id(), launch, &arguments)?;
         let (step, start) = (Step(self.len()), self.arguments.len());
         let size = kernel.argument_size().next_multiple_of(ARGUMENT_ALIGN);
         self.arguments.resize(start + size, 0);
+        kernel.write_hidden(&mut self.arguments[start..], launch);
         let kernarg = DeviceAddress::new(start as u64);
         self.packets.push(KernelDispatch { kernarg, ..packet });
         self.kernels.push(kernel.clone());
@@ -154,7 +156,7 @@ impl Batch {
     fn fill(&mut self, step: Step, kernel: &Kernel, arguments: &impl Arguments) {
         let packet = &self.packets[step.0];
         let block = &mut self.arguments[packet.kernarg.get() as usize..][..kernel.argument_size()];
-        kernel.write_arguments(block, packet, arguments);
+        kernel.write_parameters(block, arguments);
         self.touch(step, kernel.code(), Access::Read);
         for_each(arguments, |part| {
             if let Some((handle, access)) = part.touches {

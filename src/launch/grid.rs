@@ -4,8 +4,24 @@ use aql_packets::{Header, PacketType, Scope};
 
 /// How many work-items a launch has, and how they are grouped.
 ///
-/// Sizes are in work-items, not workgroups. A grid need not be a multiple of its workgroup: the
-/// last workgroup of a dimension is then partial. A workgroup larger than the grid is cut down to it.
+/// | Constructor | Takes | Work-items that run |
+/// |---|---|---|
+/// | [`blocks`](Self::blocks) | workgroups, as `<<<count, size>>>` does | `count * size` |
+/// | [`covering`](Self::covering) | work-items | those, rounded up to whole workgroups |
+/// | [`linear`](Self::linear), [`new`](Self::new) | work-items | exactly those |
+///
+/// Use the first two for HIP, CUDA and Triton kernels.
+///
+/// # Ragged grids
+///
+/// A grid that is not a multiple of its workgroup is *ragged*. The work-items beyond it do not run,
+/// so the last workgroup is partial, and a workgroup larger than the grid is cut down to it.
+///
+/// A kernel that [assumes whole workgroups](crate::Kernel::assumes_whole_workgroups) still sees the
+/// workgroup size as asked, and the number of workgroups rounded up. That is right if each work-item
+/// handles only the element of its own index. If it takes several, as in a grid-stride loop over
+/// more elements than the grid has, those of the missing work-items are left out. The launch is
+/// refused if such a kernel has group memory or a required workgroup size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     pub(super) dimensions: u16,
@@ -22,7 +38,37 @@ impl Grid {
         Self::new([items], [workgroup])
     }
 
-    /// A grid of one, two or three dimensions.
+    /// `count` workgroups of `size` work-items in one dimension: HIP's and CUDA's `<<<count, size>>>`.
+    ///
+    /// ```
+    /// assert_eq!(aql::Grid::blocks(4, 256).items(), [1024, 1, 1]);
+    /// ```
+    pub const fn blocks(count: usize, size: usize) -> Self {
+        Self::linear(count.saturating_mul(size), size)
+    }
+
+    /// The fewest whole workgroups that cover `items`, in one to three dimensions. The kernel must
+    /// check its own bounds.
+    ///
+    /// ```
+    /// use aql::Grid;
+    ///
+    /// assert_eq!(Grid::covering([1000], [256]), Grid::blocks(4, 256));
+    /// assert_eq!(Grid::covering([100, 30], [16, 16]).items(), [112, 32, 1]);
+    /// ```
+    pub const fn covering<const N: usize>(mut items: [usize; N], workgroup: [usize; N]) -> Self {
+        let mut axis = 0;
+        while axis < N {
+            // Without a multiple, one of the sizes is such that the launch is refused.
+            if let Some(whole) = items[axis].checked_next_multiple_of(workgroup[axis]) {
+                items[axis] = whole;
+            }
+            axis += 1;
+        }
+        Self::new(items, workgroup)
+    }
+
+    /// A grid of one, two or three dimensions, in work-items.
     pub const fn new<const N: usize>(items: [usize; N], workgroup: [usize; N]) -> Self {
         const { assert!(1 <= N && N <= 3, "a grid has one to three dimensions") };
         let mut grid = Self {
@@ -47,6 +93,18 @@ impl Grid {
     /// A workgroup's work-items along each axis; 1 along unused ones.
     pub const fn workgroup(&self) -> [usize; 3] {
         self.workgroup
+    }
+
+    /// Whether the last workgroup along some axis is partial. No size of the workgroup is 0.
+    pub(super) fn is_ragged(&self) -> bool {
+        (0..3).any(|axis| !self.items[axis].is_multiple_of(self.workgroup[axis]))
+    }
+
+    /// The workgroup, cut down to the grid: HSA forbids a larger one. It has the same work-items.
+    #[inline(always)]
+    pub(super) fn cut_workgroup(&self) -> [usize; 3] {
+        let ([x, y, z], [width, height, depth]) = (self.workgroup, self.items);
+        [x.min(width), y.min(height), z.min(depth)]
     }
 }
 

@@ -1,8 +1,9 @@
 //! A loaded kernel: checking a launch against it, and laying out its arguments.
 
 use super::arguments::{Value, for_each};
-use super::{Arguments, Launch};
-use crate::backend::{KernelSpec, hidden};
+use super::{Arguments, Grid, Launch};
+use crate::backend::hidden::{self, Shape};
+use crate::backend::{KernelSpec, Workgroups};
 use crate::error::{Cause, Error, LaunchProblem, Result};
 use crate::kinds::Parameter;
 use crate::runtime::{AgentId, Handle, Label};
@@ -44,6 +45,8 @@ struct Loaded {
     /// Where the last parameter ends.
     packed_size: usize,
     group_limit: u32,
+    /// Whether [`Kernel::check_grid_rules`] has anything to check.
+    has_grid_rules: bool,
     label: Label,
     name: Arc<str>,
 }
@@ -70,6 +73,9 @@ impl Kernel {
         let limits = code.agent.limits();
         spec.max_workgroup_size = spec.max_workgroup_size.min(limits.workgroup_size);
         Ok(Self(Arc::new(Loaded {
+            has_grid_rules: spec.short_group_ids
+                || spec.required_workgroup.is_some()
+                || spec.workgroups != Workgroups::MayBePartial,
             spec,
             agent: code.agent.id(),
             code: code.clone(),
@@ -127,6 +133,13 @@ impl Kernel {
         self.0.spec.required_workgroup
     }
 
+    /// Whether it was compiled on the assumption that every workgroup is whole, as HIP, CUDA and
+    /// OpenCL C 1.2 are. See [ragged grids](Grid#ragged-grids). AMD's code object version 4 does not
+    /// record this, and gives `false`.
+    pub fn assumes_whole_workgroups(&self) -> bool {
+        self.0.spec.workgroups != Workgroups::MayBePartial
+    }
+
     /// Checks a launch, lays out its arguments in `block` and returns its packet, for raw
     /// submission. The caller sets `kernarg` to where the device sees `block`, which must be
     /// [aligned](Self::argument_align), and keeps this kernel until the packet has completed.
@@ -138,9 +151,12 @@ impl Kernel {
         arguments: impl Arguments,
         block: &mut [u8],
     ) -> Result<KernelDispatch> {
-        let packet = self.check(self.0.agent, launch.into(), &arguments)?;
+        let launch = launch.into();
+        let packet = self.check(self.0.agent, launch, &arguments)?;
         let range = crate::memory::checked_range(..self.argument_size(), block.len())?;
-        self.write_arguments(&mut block[range], &packet, &arguments);
+        let block = &mut block[range];
+        self.write_parameters(block, &arguments);
+        self.write_hidden(block, launch);
         Ok(packet)
     }
 
@@ -186,37 +202,27 @@ impl Kernel {
             let fits = |size: usize| size.wrapping_sub(1) < limit as usize;
             fits(sizes[0]) && fits(sizes[1]) && fits(sizes[2])
         };
-        if !within(grid.items, u32::MAX) {
+        let [width, height, depth] = grid.items;
+        if !within(grid.items, u32::MAX) || (width * height).checked_mul(depth).is_none() {
             return Err(LaunchProblem::Grid);
         }
         let ([x, y, z], limit) = (grid.workgroup, spec.max_workgroup_size);
         if !within(grid.workgroup, u16::MAX.into()) || x * y * z > limit as usize {
             return Err(LaunchProblem::Workgroup { limit });
         }
-        let most = usize::from(u16::MAX);
-        if spec.short_group_ids && (grid.items[1] > most * y || grid.items[2] > most * z) {
-            return Err(LaunchProblem::Grid);
-        }
-        if let Some(required) = spec.required_workgroup
-            && required != [x as u32, y as u32, z as u32]
-        {
-            return Err(LaunchProblem::RequiredWorkgroup { required });
-        }
         let needed = u64::from(spec.group_size) + u64::from(launch.group_memory);
+        if self.0.has_grid_rules {
+            self.check_grid_rules(grid, needed != 0)?;
+        }
         let limit = self.0.group_limit;
         if needed > limit.into() {
             return Err(LaunchProblem::GroupMemory { needed, limit });
         }
-        let [width, height, depth] = grid.items;
+        let [x, y, z] = grid.cut_workgroup();
         Ok(KernelDispatch {
             header: launch.header,
             dimensions: grid.dimensions,
-            // HSA forbids a workgroup larger than the grid. The smaller one has the same work-items.
-            workgroup: [
-                x.min(width) as u16,
-                y.min(height) as u16,
-                z.min(depth) as u16,
-            ],
+            workgroup: [x as u16, y as u16, z as u16],
             reserved0: 0,
             grid: [width as u32, height as u32, depth as u32],
             private_size: spec.private_size,
@@ -226,6 +232,29 @@ impl Kernel {
             reserved1: 0,
             completion: DeviceAddress::NULL,
         })
+    }
+
+    /// Checks what only some kernels ask of a grid, whose sizes are known to be in range.
+    #[inline(always)]
+    fn check_grid_rules(&self, grid: Grid, has_group_memory: bool) -> Result<(), LaunchProblem> {
+        let (spec, [x, y, z]) = (&self.0.spec, grid.workgroup);
+        let most = usize::from(u16::MAX);
+        if spec.short_group_ids && (grid.items[1] > most * y || grid.items[2] > most * z) {
+            return Err(LaunchProblem::Grid);
+        }
+        let whole = spec.workgroups == Workgroups::Whole;
+        if let Some(required) = spec.required_workgroup {
+            if required != [x as u32, y as u32, z as u32] {
+                return Err(LaunchProblem::RequiredWorkgroup { required });
+            }
+            if grid.cut_workgroup() != grid.workgroup || whole && grid.is_ragged() {
+                return Err(LaunchProblem::CutWorkgroup { required });
+            }
+        }
+        if whole && has_group_memory && grid.is_ragged() {
+            return Err(LaunchProblem::RaggedGrid);
+        }
+        Ok(())
     }
 
     #[inline(always)]
@@ -286,14 +315,9 @@ impl Kernel {
         Ok(())
     }
 
-    /// Fills `block`, of [`argument_size`](Self::argument_size) bytes, with checked `arguments`.
+    /// Puts checked `arguments` in `block`, of [`argument_size`](Self::argument_size) bytes.
     #[inline(always)]
-    pub(crate) fn write_arguments(
-        &self,
-        block: &mut [u8],
-        packet: &KernelDispatch,
-        arguments: &impl Arguments,
-    ) {
+    pub(crate) fn write_parameters(&self, block: &mut [u8], arguments: &impl Arguments) {
         let Loaded {
             spec, packed_size, ..
         } = &*self.0;
@@ -316,16 +340,32 @@ impl Kernel {
                 Value::Nothing => {}
             },
         );
-        if block.len() > *packed_size {
-            self.write_hidden(block, *packet);
+    }
+
+    /// Fills the rest of `block`, after the parameters, for a checked `launch`.
+    #[inline(always)]
+    pub(crate) fn write_hidden(&self, block: &mut [u8], launch: Launch) {
+        if block.len() > self.0.packed_size {
+            self.describe_launch(block, launch.grid, launch.group_memory);
         }
     }
 
-    fn write_hidden(&self, block: &mut [u8], packet: KernelDispatch) {
+    fn describe_launch(&self, block: &mut [u8], grid: Grid, dynamic_group_size: u32) {
         block[self.0.packed_size..].fill(0);
-        if let Some(hidden) = &self.0.spec.hidden {
-            hidden.write(block, &packet, packet.group_size - self.0.spec.group_size);
-        }
+        let Some(hidden) = &self.0.spec.hidden else {
+            return;
+        };
+        let seen = match self.assumes_whole_workgroups() {
+            true => Grid::covering(grid.items, grid.workgroup),
+            false => Grid::new(grid.items, grid.cut_workgroup()),
+        };
+        let shape = Shape {
+            dimensions: grid.dimensions,
+            items: seen.items,
+            workgroup: seen.workgroup,
+            dynamic_group_size,
+        };
+        hidden.write(block, &shape);
     }
 
     /// Whether its arguments can be copied as they are, to any multiple of `align`.

@@ -182,7 +182,8 @@ impl<'q, P: Mode> Submitter<'q, P> {
                 let index = slots.next_index();
                 // SAFETY: the slot is ours, and the queue was found ready for the kernel.
                 let (block, address) = unsafe { state.block(index, kernel.argument_size()) };
-                kernel.write_arguments(block, &packet, arguments);
+                kernel.write_parameters(block, arguments);
+                kernel.write_hidden(block, launch);
                 kernel.write_queue(block, state.descriptor);
                 packet.kernarg = address;
                 packet.completion = track.arm(index, packet.header.barrier(), kernel.label());

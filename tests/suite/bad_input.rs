@@ -81,6 +81,21 @@ fn wrong_argument_size() -> Result<()> {
 }
 
 #[test]
+fn a_grid_whose_size_overflows() {
+    let (empty, most) = (Rig::new().kernel("empty"), u32::MAX as usize);
+    for grid in [
+        Grid::new([most; 3], [1; 3]),
+        Grid::new([most, most, 2], [1; 3]),
+        Grid::blocks(usize::MAX / 2 + 2, 2),
+        Grid::covering([most], [2]),
+        Grid::covering([usize::MAX], [2]),
+    ] {
+        let refused = problem(empty.packet(grid, (), &mut [0; 512]));
+        assert_eq!(refused, LaunchProblem::Grid, "{grid:?}");
+    }
+}
+
+#[test]
 fn zero_or_oversized_grid() -> Result<()> {
     refusing(|rig, queue| {
         for items in [

@@ -1,7 +1,7 @@
 //! Loading code objects on an AMD GPU.
 
 use super::convert;
-use crate::backend::{Code, Global, Hidden, KernelSpec};
+use crate::backend::{Code, Global, Hidden, KernelSpec, Workgroups};
 use crate::error::{Cause, Error, Result};
 use crate::kinds::Parameter;
 use crate::program::Program;
@@ -131,6 +131,10 @@ fn spec(
         private_size: kernel.private_size().saturating_add(stack),
         max_workgroup_size: kernel.max_workgroup_size(),
         required_workgroup: kernel.required_workgroup_size(),
+        workgroups: match kernel.needs_uniform_workgroups() {
+            true => Workgroups::Whole,
+            false => Workgroups::MayBePartial,
+        },
         short_group_ids: gfx12,
         // Some kernels' `gmc_v12_0_get_vm_pte` lets the L2 cache keep even uncached host memory.
         argument_acquire: Some(if gfx12 { Scope::System } else { Scope::Agent }),

@@ -32,6 +32,8 @@ pub(super) struct Metadata {
     kernarg_align: u64,
     #[serde(rename = ".max_flat_workgroup_size")]
     largest_workgroup: u64,
+    #[serde(rename = ".uniform_work_group_size", default)]
+    uniform_workgroups: u8,
     #[serde(rename = ".args", default)]
     arguments: Vec<Argument>,
 }
@@ -196,8 +198,14 @@ impl Metadata {
             .field::<u64>(40)
             .is_multiple_of(self.kernarg_align.max(16));
         expect!(aligned, Packet, "the arguments of {name} are misaligned");
+        // Such a kernel takes the count times the size for the whole grid, so they must cover it.
+        let uniform = self.uniform_workgroups != 0;
         for argument in &self.arguments {
             let wanted = match argument.kind {
+                Kind::BlockCount(axis) if uniform => grid[axis].div_ceil(group[axis]),
+                // The packet's workgroup may have been cut down to the grid.
+                Kind::GroupSize(axis) if uniform && grid[axis] == group[axis] => continue,
+                Kind::Remainder(_) if uniform => 0,
                 Kind::BlockCount(axis) => grid[axis] / group[axis],
                 Kind::GroupSize(axis) => group[axis],
                 Kind::Remainder(axis) => grid[axis] % group[axis],

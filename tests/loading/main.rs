@@ -1,0 +1,4 @@
+//! Kernels as clang compiles them from HIP and OpenCL, on a simulated gfx942.
+
+mod grids;
+mod rig;

@@ -1,0 +1,62 @@
+//! Compiling, loading and running the sources in `kernels/`.
+
+use aql::{Agent, AgentKind, Arguments, Kernel, Launch, Module, Program, Result};
+use kfd_sim::{Gpu, Inside, Sim};
+use std::fmt::Debug;
+use std::fs;
+use std::process::Command;
+
+/// Runs the calling test in a process of its own, which has a GPU.
+#[track_caller]
+pub(crate) fn simulated(body: fn(Inside)) {
+    Sim::new(Gpu::Gfx942).test(body).assert_clean();
+}
+
+/// `command` is a file's name, and then any options for the compiler.
+pub(crate) fn compile(command: &str) -> Vec<u8> {
+    let language = match command.contains(".hip") {
+        true => "-nogpuinc --cuda-device-only --offload-arch=gfx942",
+        false => "--target=amdgcn-amd-amdhsa -mcpu=gfx942",
+    };
+    let folder = tempfile::tempdir().unwrap();
+    let output = folder.path().join("output");
+    let status = Command::new("clang-22")
+        .current_dir(concat!(
+            env!("CARGO_MANIFEST_DIR"),
+            "/tests/loading/kernels"
+        ))
+        .env_remove("LD_PRELOAD")
+        .args(format!("-O2 -nogpulib {language} {command} -o").split(' '))
+        .arg(&output)
+        .status();
+    assert!(status.expect("clang-22").success());
+    fs::read(output).unwrap()
+}
+
+pub(crate) fn load(code: &[u8]) -> (Agent, Module) {
+    let agent = Agent::open(AgentKind::Amd).unwrap();
+    let module = agent.load(&Program::new().amdgpu(code)).unwrap();
+    (agent, module)
+}
+
+/// Runs a kernel to its end.
+pub(crate) fn run(
+    agent: &Agent,
+    kernel: &Kernel,
+    launch: impl Into<Launch>,
+    arguments: impl Arguments,
+) -> Result<()> {
+    let mut queue = agent.queue()?;
+    queue.prepare(kernel)?;
+    // SAFETY: each test gives its kernel buffers as large as the source asks for.
+    unsafe { queue.launch(kernel, launch, arguments) }?.wait()
+}
+
+/// Asserts that `result` is an error whose text has all of `words`.
+#[track_caller]
+pub(crate) fn assert_says(result: Result<impl Debug>, words: &[&str]) {
+    let text = result.unwrap_err().to_string();
+    for word in words {
+        assert!(text.contains(word), "no `{word}` in: {text}");
+    }
+}
