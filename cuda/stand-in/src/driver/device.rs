@@ -1,0 +1,100 @@
+//! The one GPU, which is a small Hopper, and its primary context.
+
+use super::call::{CONTEXT_USERS, INITIALISED, PUSHED, entry_points};
+use super::handles::Handle;
+use crate::memory::DEVICE_BYTES;
+use crate::status::{Status, abort};
+use std::ffi::{CStr, c_char};
+use std::sync::atomic::Ordering;
+
+const NAME: &CStr = c"libcuda stand-in";
+const CONTEXT: Handle = 0xC0;
+
+pub(super) const MULTIPROCESSORS: u32 = 8;
+pub(super) const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
+pub(super) const MAX_THREADS: u32 = 1024;
+pub(super) const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
+pub(super) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
+/// A block's shared memory, unless its kernel asks for more, and the most that it can ask for.
+pub(super) const USUAL_SHARED: u32 = 48 << 10;
+pub(super) const MAX_SHARED: u32 = 227 << 10;
+
+entry_points! { Nothing:
+    fn cuInit(flags: u32) {
+        Status::INVALID_VALUE.unless(flags == 0)?;
+        INITIALISED.store(true, Ordering::SeqCst);
+    }
+
+    fn cuDriverGetVersion(version: &mut i32) {
+        *version = 13_000;
+    }
+
+    fn cuGetErrorString(code: i32, text: &mut *const c_char) {
+        *text = match Status(code) {
+            Status::OUT_OF_MEMORY => c"out of memory",
+            Status::ILLEGAL_ADDRESS => c"illegal address",
+            _ => c"an error of the stand-in",
+        }
+        .as_ptr();
+    }
+}
+
+entry_points! { Init:
+    fn cuDeviceGetCount(count: &mut i32) {
+        *count = 1;
+    }
+
+    fn cuDeviceGet(device: &mut i32, ordinal: i32) {
+        Status::INVALID_DEVICE.unless(ordinal == 0)?;
+        *device = 0;
+    }
+
+    fn cuDeviceGetName(name: *mut c_char, length: i32, _device: i32) {
+        Status::INVALID_VALUE.unless(length as usize > NAME.count_bytes())?;
+        // SAFETY: the client has room for `length` bytes.
+        unsafe { name.copy_from(NAME.as_ptr(), NAME.count_bytes() + 1) };
+    }
+
+    fn cuDeviceTotalMem_v2(bytes: &mut usize, _device: i32) {
+        *bytes = DEVICE_BYTES;
+    }
+
+    fn cuDeviceGetAttribute(value: &mut u32, attribute: u32, _device: i32) {
+        *value = match attribute as usize {
+            1 => MAX_THREADS,
+            axis @ 2..=4 => MAX_BLOCK[axis - 2],
+            axis @ 5..=7 => MAX_GRID[axis - 5],
+            8 => USUAL_SHARED,
+            16 => MULTIPROCESSORS,
+            39 => THREADS_PER_MULTIPROCESSOR,
+            // The compute capability.
+            75 => 9,
+            76 => 0,
+            97 => MAX_SHARED,
+            // Unified addresses, cooperative launch, registered memory, pools and 64-bit writes.
+            41 | 95 | 99 | 115 | 122 => 1,
+            other => abort(format!("device attribute {other} is not modelled")),
+        };
+    }
+
+    fn cuDevicePrimaryCtxRetain(context: &mut Handle, _device: i32) {
+        CONTEXT_USERS.fetch_add(1, Ordering::SeqCst);
+        *context = CONTEXT;
+    }
+
+    fn cuDevicePrimaryCtxRelease_v2(_device: i32) {
+        if CONTEXT_USERS.fetch_sub(1, Ordering::SeqCst) == 0 {
+            abort("the context was released more often than it was retained");
+        }
+    }
+
+    fn cuCtxPushCurrent_v2(context: Handle) {
+        Status::INVALID_CONTEXT.unless(context == CONTEXT)?;
+        PUSHED.set(PUSHED.get() + 1);
+    }
+
+    fn cuCtxPopCurrent_v2(context: &mut Handle) {
+        PUSHED.set(PUSHED.get().checked_sub(1).ok_or(Status::INVALID_CONTEXT)?);
+        *context = CONTEXT;
+    }
+}

@@ -1,0 +1,3 @@
+//! The NVIDIA agent on a stand-in for the driver. Each test has a process of its own.
+
+mod itself;
