@@ -71,7 +71,8 @@ impl Dispatch {
             for number in workgroups {
                 (loaded.kernel.body)(&Workgroup::new(
                     &self.packet,
-                    loaded,
+                    loaded.kernel.group_size() as usize,
+                    &loaded.globals,
                     self.id(number),
                     memory,
                 ));

@@ -1,19 +1,20 @@
 //! Waiting for a word of memory to change, when whoever changes it will not say so.
 
 use crate::lock;
+use aql_doorbell::Pace;
+use std::convert::Infallible;
+use std::mem;
 use std::sync::Mutex;
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
-use std::{hint, mem};
 
-/// How long a thread polls before it naps: longer than a sleeping host takes to answer.
-const POLL: Duration = Duration::from_micros(100);
-const POLLS_PER_CLOCK_READ: usize = 128;
-
-/// A nap lasts this fraction of the wait so far, which bounds the share of time lost to it.
-const NAP_DIVISOR: u32 = 4;
-const SHORTEST_NAP: Duration = Duration::from_micros(10);
-const LONGEST_NAP: Duration = Duration::from_millis(2);
+const PACE: Pace = Pace {
+    // Longer than a sleeping host takes to answer.
+    poll_time: Duration::from_micros(100),
+    nap_divisor: 4,
+    shortest_nap: Duration::from_micros(10),
+    longest_nap: Duration::from_millis(2),
+};
 
 type Condition<'c> = &'c (dyn Fn() -> bool + Sync);
 
@@ -23,15 +24,20 @@ type Condition<'c> = &'c (dyn Fn() -> bool + Sync);
 /// idle queues cost as much as one.
 pub(crate) struct Idle {
     waiters: Mutex<Vec<(Thread, Condition<'static>)>>,
-    /// With one core, polling only keeps out the thread that it waits for.
-    polls: bool,
+    pace: Pace,
 }
 
 impl Idle {
     pub(crate) fn new(cores: usize) -> Self {
+        // With one core, polling only keeps out the thread that it waits for.
+        let poll_time = if cores > 1 {
+            PACE.poll_time
+        } else {
+            Duration::ZERO
+        };
         Self {
             waiters: Mutex::default(),
-            polls: cores > 1,
+            pace: Pace { poll_time, ..PACE },
         }
     }
 
@@ -39,35 +45,42 @@ impl Idle {
     /// look at once.
     #[inline]
     pub(crate) fn wait_until(&self, ready: impl Fn() -> bool + Sync) {
-        let mut began = None;
-        loop {
-            for _ in 0..POLLS_PER_CLOCK_READ {
-                if ready() {
-                    return;
+        let (mut began, mut me) = (None, None);
+        let waited = || began.get_or_insert_with(Instant::now).elapsed();
+        let Ok(()) = self
+            .pace
+            .wait_until::<Infallible>(&ready, waited, |_, nap, _| {
+                if let Some(nap) = nap {
+                    // SAFETY: nothing here unwinds, and the thread leaves the list below.
+                    let me = me.get_or_insert_with(|| unsafe { self.join(&ready) });
+                    if self.look_for_others(me) {
+                        thread::park_timeout(nap);
+                    } else {
+                        thread::park();
+                    }
                 }
-                hint::spin_loop();
-            }
-            if !self.polls || began.get_or_insert_with(Instant::now).elapsed() > POLL {
-                return self.nap_until(&ready);
-            }
+                Ok(())
+            });
+        if let Some(me) = me {
+            self.leave(&me);
         }
     }
 
+    /// Adds the calling thread to the waiters.
+    ///
+    /// # Safety
+    ///
+    /// It must [`leave`](Self::leave) while `ready` still lives.
     #[cold]
-    fn nap_until(&self, ready: Condition<'_>) {
-        let (me, began) = (thread::current(), Instant::now());
-        // SAFETY: only the lifetime changes. Other threads call it under the lock, and this
-        // function, which does not unwind, takes it out of the list before returning.
+    unsafe fn join(&self, ready: Condition<'_>) -> Thread {
+        // SAFETY: only the lifetime changes. Other threads call it only while it is in the list.
         let listed = unsafe { mem::transmute::<Condition<'_>, Condition<'static>>(ready) };
-        lock(&self.waiters).push((me.clone(), listed));
-        while !ready() {
-            if self.look_for_others(&me) {
-                let nap = began.elapsed() / NAP_DIVISOR;
-                thread::park_timeout(nap.clamp(SHORTEST_NAP, LONGEST_NAP));
-            } else {
-                thread::park();
-            }
-        }
+        lock(&self.waiters).push((thread::current(), listed));
+        thread::current()
+    }
+
+    #[cold]
+    fn leave(&self, me: &Thread) {
         let mut waiters = lock(&self.waiters);
         waiters.retain(|(thread, _)| thread.id() != me.id());
         if let Some((successor, _)) = waiters.last() {

@@ -67,6 +67,9 @@ mod pool;
 mod processor;
 mod queue;
 mod runner;
+mod shared;
+mod status;
+mod variable;
 mod workgroup;
 
 pub use event::Event;

@@ -1,5 +1,6 @@
 //! Loaded kernels, and how a packet's kernel object leads to one.
 
+use crate::variable::{Variable, Variables};
 use crate::{Cause, Kernel, lock};
 use aql_packets::DeviceAddress;
 use std::collections::BTreeMap;
@@ -17,32 +18,11 @@ const CACHED: usize = 256;
 /// A processor's loaded kernels, by kernel object.
 pub(crate) type Registry = Mutex<BTreeMap<DeviceAddress, Arc<Loaded>>>;
 
-/// The memory of a device global.
-#[derive(Debug)]
-pub(crate) struct Variable {
-    words: Box<[AtomicU64]>,
-    pub(crate) size: usize,
-}
-
-impl Variable {
-    fn new(initial: &[u8]) -> Self {
-        let words = bytemuck::pod_collect_to_vec::<u8, u64>(initial);
-        Self {
-            words: words.into_iter().map(AtomicU64::new).collect(),
-            size: initial.len(),
-        }
-    }
-
-    pub(crate) fn address(&self) -> DeviceAddress {
-        DeviceAddress::from_ptr(self.words.as_ptr())
-    }
-}
-
 /// One kernel of a [`Module`].
 #[derive(Debug)]
 pub(crate) struct Loaded {
     pub(crate) kernel: Kernel,
-    pub(crate) globals: Arc<BTreeMap<String, Variable>>,
+    pub(crate) globals: Arc<Variables>,
     /// Whether its last dispatch of several workgroups was too short to be worth sharing.
     pub(crate) brief: AtomicBool,
     object: DeviceAddress,
@@ -56,12 +36,12 @@ pub(crate) struct Loaded {
 pub struct Module {
     registry: Arc<Registry>,
     objects: Vec<DeviceAddress>,
-    globals: Arc<BTreeMap<String, Variable>>,
+    globals: Arc<Variables>,
 }
 
 impl Module {
     pub(crate) fn load(registry: Arc<Registry>, kernels: Vec<Kernel>) -> Self {
-        let mut globals = BTreeMap::<String, Variable>::new();
+        let mut globals = Variables::new();
         for (name, initial) in kernels.iter().flat_map(|kernel| &kernel.globals) {
             if globals.get(name).is_none_or(|old| old.size < initial.len()) {
                 globals.insert(name.clone(), Variable::new(initial));

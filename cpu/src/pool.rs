@@ -3,7 +3,7 @@
 use crate::dispatch::Dispatch;
 use crate::lock;
 use crate::module::Loaded;
-use crate::queue::{State, Ticket};
+use crate::status::{Status, Ticket};
 use crate::workgroup::GroupMemory;
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -12,20 +12,20 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
-/// A thread claims a part of what is left, so that claims are few and the last ones are small.
-const CLAIMS_PER_THREAD: u64 = 4;
+/// A thread takes a share of what is left, so that shares are few and the last ones are small.
+const SHARES_PER_THREAD: u64 = 4;
 /// Bounds how long a thread takes to notice that the queue has stopped.
-const LARGEST_CLAIM: u64 = 64;
+const LARGEST_SHARE: u64 = 64;
 
 /// The workgroups of a dispatch, open to any thread. The last to finish completes the packet.
 pub(crate) struct Job {
     dispatch: Dispatch,
     loaded: Arc<Loaded>,
     ticket: Ticket,
-    queue: Arc<State>,
+    queue: Arc<Status>,
     /// The queue's thread, which may be waiting for this job.
     owner: Thread,
-    unclaimed: AtomicU64,
+    unstarted: AtomicU64,
     finished: AtomicU64,
 }
 
@@ -36,7 +36,7 @@ impl Job {
         first: u64,
         loaded: Arc<Loaded>,
         ticket: Ticket,
-        queue: Arc<State>,
+        queue: Arc<Status>,
     ) -> Self {
         queue.jobs.fetch_add(1, Ordering::Relaxed);
         Self {
@@ -45,7 +45,7 @@ impl Job {
             ticket,
             queue,
             owner: thread::current(),
-            unclaimed: AtomicU64::new(first),
+            unstarted: AtomicU64::new(first),
             finished: AtomicU64::new(first),
         }
     }
@@ -54,9 +54,9 @@ impl Job {
     /// take one thread at that pace.
     fn work(&self, threads: usize, memory: &mut GroupMemory) -> Option<Duration> {
         let (began, total, mut ours) = (Instant::now(), self.dispatch.workgroups, 0);
-        while let Some(claim) = self.claim(threads) {
-            let count = claim.end - claim.start;
-            if let Err(cause) = self.dispatch.run(&self.loaded, claim, memory) {
+        while let Some(share) = self.take_share(threads) {
+            let count = share.end - share.start;
+            if let Err(cause) = self.dispatch.run(&self.loaded, share, memory) {
                 self.queue.fail(self.ticket.index, cause);
                 break;
             }
@@ -70,15 +70,15 @@ impl Job {
         began.elapsed().checked_mul(scale)
     }
 
-    fn claim(&self, threads: usize) -> Option<Range<u64>> {
+    fn take_share(&self, threads: usize) -> Option<Range<u64>> {
         let total = self.dispatch.workgroups;
         let end = |start: u64| {
-            let share = (total - start) / (threads as u64 * CLAIMS_PER_THREAD);
-            start + share.clamp(1, LARGEST_CLAIM)
+            let share = (total - start) / (threads as u64 * SHARES_PER_THREAD);
+            start + share.clamp(1, LARGEST_SHARE)
         };
         let advance = |start| (start < total && !self.queue.is_stopping()).then(|| end(start));
         let start = self
-            .unclaimed
+            .unstarted
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, advance);
         start.ok().map(|start| start..end(start))
     }
@@ -92,7 +92,7 @@ impl Drop for Job {
 }
 
 #[derive(Default)]
-struct Board {
+struct OpenJobs {
     jobs: VecDeque<Arc<Job>>,
     closed: bool,
 }
@@ -101,7 +101,7 @@ struct Board {
 pub(crate) struct Pool {
     /// The helpers and one queue's own thread.
     pub(crate) threads: usize,
-    board: Mutex<Board>,
+    open: Mutex<OpenJobs>,
     posted: Condvar,
 }
 
@@ -109,7 +109,7 @@ impl Pool {
     pub(crate) fn new(threads: usize) -> Self {
         Self {
             threads,
-            board: Mutex::default(),
+            open: Mutex::default(),
             posted: Condvar::new(),
         }
     }
@@ -118,7 +118,7 @@ impl Pool {
     /// with an estimate of the time that it would have taken alone.
     pub(crate) fn share(&self, job: Job, memory: &mut GroupMemory) -> Option<Duration> {
         let job = Arc::new(job);
-        lock(&self.board).jobs.push_back(Arc::clone(&job));
+        lock(&self.open).jobs.push_back(Arc::clone(&job));
         self.posted.notify_all();
         self.exhaust(&job, memory)
     }
@@ -133,24 +133,24 @@ impl Pool {
 
     /// Sends the helpers home. Queues run their own workgroups from then on.
     pub(crate) fn close(&self) {
-        lock(&self.board).closed = true;
+        lock(&self.open).closed = true;
         self.posted.notify_all();
     }
 
     fn exhaust(&self, job: &Arc<Job>, memory: &mut GroupMemory) -> Option<Duration> {
         let estimate = job.work(self.threads, memory);
-        let mut board = lock(&self.board);
-        board.jobs.retain(|other| !Arc::ptr_eq(other, job));
+        let mut open = lock(&self.open);
+        open.jobs.retain(|other| !Arc::ptr_eq(other, job));
         estimate
     }
 
     fn next_job(&self) -> Option<Arc<Job>> {
-        let is_idle = |board: &mut Board| board.jobs.is_empty() && !board.closed;
-        let board = self.posted.wait_while(lock(&self.board), is_idle);
-        let mut board = board.unwrap_or_else(PoisonError::into_inner);
+        let is_idle = |open: &mut OpenJobs| open.jobs.is_empty() && !open.closed;
+        let open = self.posted.wait_while(lock(&self.open), is_idle);
+        let mut open = open.unwrap_or_else(PoisonError::into_inner);
         // Taking turns spreads the helpers over the queues.
-        let job = board.jobs.pop_front()?;
-        board.jobs.push_back(Arc::clone(&job));
+        let job = open.jobs.pop_front()?;
+        open.jobs.push_back(Arc::clone(&job));
         Some(job)
     }
 }

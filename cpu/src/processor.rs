@@ -1,26 +1,13 @@
-//! What the queues of one agent share.
+//! A CPU agent, from which queues and modules are made.
 
 use crate::idle::Idle;
-use crate::module::Registry;
 use crate::pool::Pool;
+use crate::shared::Shared;
 use crate::{Event, Kernel, Module, Queue, QueueOptions, lock};
-use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 use std::{fmt, io, thread};
-
-type Function = dyn Fn([u64; 4]) -> u64 + Send + Sync;
-
-/// The part of a [`Processor`] that its threads hold.
-pub(crate) struct Shared {
-    pub(crate) kernels: Arc<Registry>,
-    pub(crate) functions: Mutex<BTreeMap<u16, Arc<Function>>>,
-    pub(crate) pool: Pool,
-    pub(crate) idle: Idle,
-    pub(crate) event: Event,
-    pub(crate) epoch: Instant,
-}
 
 /// A CPU agent: a pool of threads, the kernels loaded on it, and an [`Event`].
 ///
@@ -52,7 +39,7 @@ impl Processor {
             functions: Mutex::default(),
             pool: Pool::new(threads.get()),
             idle: Idle::new(cores().get()),
-            event: Event::default(),
+            event: Arc::default(),
             epoch: Instant::now(),
         }));
         for _ in 1..threads.get() {

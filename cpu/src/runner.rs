@@ -4,7 +4,8 @@ use crate::dispatch::Dispatch;
 use crate::fault::contain;
 use crate::module::KernelCache;
 use crate::pool::Job;
-use crate::queue::{State, Ticket, signal_at};
+use crate::shared::Shared;
+use crate::status::{Status, Ticket, signal_at};
 use crate::workgroup::GroupMemory;
 use crate::{Cause, lock};
 use aql_doorbell::Signal;
@@ -19,15 +20,17 @@ use std::time::{Duration, Instant};
 const BRIEF: Duration = Duration::from_micros(50);
 
 pub(crate) struct Runner<'q> {
-    queue: &'q Arc<State>,
+    shared: &'q Shared,
+    queue: &'q Arc<Status>,
     consumer: Consumer<'q>,
     kernels: KernelCache,
     memory: Box<GroupMemory>,
 }
 
 impl<'q> Runner<'q> {
-    pub(crate) fn new(queue: &'q Arc<State>, consumer: Consumer<'q>) -> Self {
+    pub(crate) fn new(shared: &'q Shared, queue: &'q Arc<Status>, consumer: Consumer<'q>) -> Self {
         Self {
+            shared,
             queue,
             consumer,
             kernels: KernelCache::new(),
@@ -64,7 +67,7 @@ impl<'q> Runner<'q> {
     /// Waits until `ready`, or returns false because the queue is stopping.
     #[inline]
     fn wait_until(&self, ready: impl Fn() -> bool + Sync) -> bool {
-        let idle = &self.queue.shared.idle;
+        let idle = &self.shared.idle;
         idle.wait_until(|| ready() || self.queue.is_stopping());
         !self.queue.is_stopping()
     }
@@ -98,7 +101,7 @@ impl<'q> Runner<'q> {
     /// Runs a kernel to its end, or returns false because the pool will complete it.
     #[inline]
     fn dispatch(&mut self, packet: KernelDispatch, ticket: Ticket) -> Result<bool, Cause> {
-        let shared = &self.queue.shared;
+        let shared = self.shared;
         let loaded = self.kernels.find(packet.kernel_object, &shared.kernels)?;
         let dispatch = Dispatch::check(packet, loaded)?;
         if dispatch.workgroups == 1 {
@@ -124,7 +127,7 @@ impl<'q> Runner<'q> {
     }
 
     fn call(&self, packet: AgentDispatch) -> Result<(), Cause> {
-        let functions = &self.queue.shared.functions;
+        let functions = &self.shared.functions;
         let function = lock(functions).get(&packet.function).cloned();
         let function = function.ok_or(Cause::UnknownFunction(packet.function))?;
         let result = contain(|| function(packet.arguments))?;

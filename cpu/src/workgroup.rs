@@ -1,6 +1,6 @@
 //! What a running kernel sees of its dispatch.
 
-use crate::module::Loaded;
+use crate::variable::Variables;
 use crate::{Global, MAX_GROUP_MEMORY};
 use aql_packets::KernelDispatch;
 use bytemuck::{Pod, Zeroable};
@@ -19,8 +19,9 @@ pub(crate) struct GroupMemory([u8; MAX_GROUP_MEMORY as usize + ALIGN]);
 /// One workgroup of a dispatch. A `dimension` is 0, 1 or 2, for x, y or z.
 pub struct Workgroup<'d> {
     packet: &'d KernelDispatch,
-    loaded: &'d Loaded,
+    globals: &'d Variables,
     id: [u32; 3],
+    fixed_size: usize,
     /// The parts of group memory that have not been handed out.
     fixed: Cell<&'d mut [u8]>,
     dynamic: Cell<&'d mut [u8]>,
@@ -31,16 +32,17 @@ impl<'d> Workgroup<'d> {
     #[inline]
     pub(crate) fn new(
         packet: &'d KernelDispatch,
-        loaded: &'d Loaded,
+        fixed_size: usize,
+        globals: &'d Variables,
         id: [u32; 3],
         memory: &'d mut GroupMemory,
     ) -> Self {
-        let fixed_size = loaded.kernel.group_size() as usize;
         let (fixed, dynamic) = memory.0.split_at_mut(fixed_size.next_multiple_of(ALIGN));
         Self {
             packet,
-            loaded,
+            globals,
             id,
+            fixed_size,
             fixed: Cell::new(&mut fixed[..fixed_size]),
             dynamic: Cell::new(&mut dynamic[..packet.group_size as usize - fixed_size]),
         }
@@ -122,7 +124,7 @@ impl<'d> Workgroup<'d> {
         let padding = free.as_ptr().align_offset(align_of::<T>());
         let bytes = count.saturating_mul(size_of::<T>());
         let Some(taken) = free.split_off_mut(..bytes.saturating_add(padding)) else {
-            let declared = self.loaded.kernel.group_size();
+            let declared = self.fixed_size;
             panic!("it uses more than the {declared} bytes of group memory that it declares");
         };
         self.fixed.set(free);
@@ -142,7 +144,7 @@ impl<'d> Workgroup<'d> {
     #[track_caller]
     pub fn global<T: Pod>(&self, name: &str) -> Global<T> {
         let size = size_of::<T>();
-        match self.loaded.globals.get(name) {
+        match self.globals.get(name) {
             Some(global) if global.size >= size => Global::new(global.address()),
             _ => panic!("there is no device global `{name}` of {size} bytes"),
         }

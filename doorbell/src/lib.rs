@@ -16,8 +16,11 @@
 
 mod doorbell;
 pub mod fence;
+mod pace;
 mod shim;
 mod signal;
 
 pub use doorbell::Doorbell;
+#[doc(hidden)]
+pub use pace::Pace;
 pub use signal::{Interrupt, Signal};

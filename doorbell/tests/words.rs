@@ -61,3 +61,30 @@ fn device_that_cannot_interrupt_never_owes_one() {
     signal.request_interrupt(Interrupt::NONE);
     assert_eq!(signal.complete(), None);
 }
+
+#[test]
+fn a_wait_polls_first_and_then_naps_for_a_growing_share_of_its_time() {
+    let micros = std::time::Duration::from_micros;
+    let pace = aql_doorbell::Pace {
+        poll_time: micros(20),
+        nap_divisor: 4,
+        shortest_nap: micros(10),
+        longest_nap: micros(100),
+    };
+    let (mut clock, mut naps) = ([0, 19, 20, 80, 1000].into_iter(), Vec::new());
+    let waited = || micros(clock.next().unwrap());
+    let ended = pace.wait_until(
+        || false,
+        waited,
+        |waited, nap, _| {
+            naps.push(nap.map(|nap| nap.as_micros()));
+            if waited < micros(1000) {
+                Ok(())
+            } else {
+                Err("timeout")
+            }
+        },
+    );
+    assert_eq!(ended, Err("timeout"));
+    assert_eq!(naps, [None, None, Some(10), Some(20), Some(100)]);
+}
