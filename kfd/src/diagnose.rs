@@ -1,13 +1,12 @@
 //! Why a device file would not open.
 
-use crate::topology::{SYSTEM_TOPOLOGY, sysfs};
+use crate::topology::SYSTEM_TOPOLOGY;
+use crate::topology::missing::{PCI_DEVICES, has_amd_gpu, no_gpu, no_gpu_listed, not_passed_in};
 use crate::{Error, ErrorKind, Result, Topology};
 use nix::errno::Errno;
 use nix::unistd::{Gid, Group};
-use std::fs::{self, File};
+use std::fs::File;
 use std::path::Path;
-
-const PCI_DEVICES: &str = "/sys/bus/pci/devices";
 
 /// Opens `/dev/kfd` or a render node. The standard library repeats an interrupted open.
 pub(crate) fn open_device(path: &Path) -> Result<File> {
@@ -41,30 +40,6 @@ fn explain(error: Error, path: &Path, topology: &Path, pci: &Path) -> Error {
     }
 }
 
-/// The driver runs, but its topology has no GPU.
-pub(crate) fn empty_topology(error: Error) -> Error {
-    no_gpu_listed(error, PCI_DEVICES.as_ref())
-}
-
-fn no_gpu_listed(error: Error, pci: &Path) -> Error {
-    if !has_amd_gpu(pci) {
-        return no_gpu(error);
-    }
-    let cause = "an AMD GPU is fitted, but the driver did not take it for compute";
-    (error.because(ErrorKind::UnsupportedGpu, cause))
-        .try_this("`dmesg | grep -i kfd` says why; a new GPU needs a new kernel and firmware")
-}
-
-fn no_gpu(error: Error) -> Error {
-    (error.because(ErrorKind::NoGpu, "this machine has no AMD GPU"))
-        .try_this("in a virtual machine, pass the GPU through; WSL has no /dev/kfd")
-}
-
-pub(crate) fn not_passed_in(error: Error, cause: &str) -> Error {
-    (error.because(ErrorKind::DeviceMissing, cause))
-        .try_this("start the container with `--device /dev/kfd --device /dev/dri`")
-}
-
 /// Names the group by number too: a container's `render` is often not the host's.
 fn wrong_group(error: Error, path: &Path) -> Error {
     let group = nix::sys::stat::stat(path).ok().map(|status| status.st_gid);
@@ -82,21 +57,10 @@ fn wrong_group(error: Error, path: &Path) -> Error {
     ))
 }
 
-/// Whether the bus has an AMD display controller or processing accelerator.
-fn has_amd_gpu(pci: &Path) -> bool {
-    let starts = |file: &Path, prefixes: &[&str]| {
-        sysfs::read(file).is_ok_and(|text| prefixes.iter().any(|prefix| text.starts_with(prefix)))
-    };
-    let mut devices = fs::read_dir(pci).into_iter().flatten().flatten();
-    devices.any(|device| {
-        starts(&device.path().join("vendor"), &["0x1002"])
-            && starts(&device.path().join("class"), &["0x03", "0x12"])
-    })
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::fs;
     use std::os::unix::fs::MetadataExt;
 
     const RADEON: &[(&str, &str)] = &[("pci/0/vendor", "0x1002"), ("pci/0/class", "0x030000")];

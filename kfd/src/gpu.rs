@@ -1,7 +1,8 @@
 //! A GPU that has been brought up: its health, its clock, and sleeping until it interrupts.
 
+use crate::buffer::Transfers;
 use crate::event::{FaultEvents, Wakeup};
-use crate::memory::{AddressSpace, Mapping, Transfers};
+use crate::memory::{AddressSpace, Mapping};
 use crate::sys::*;
 use crate::trap::TrapHandler;
 use crate::{Age, Error, ErrorKind, Fault, Kfd, Node, Result};

@@ -45,6 +45,7 @@
 //! It needs x86-64 Linux 6.1 or later and a GPU from gfx9 to gfx12.0. The driver serves one runtime
 //! in a process, so ROCr and HIP cannot be used beside it.
 
+mod buffer;
 mod diagnose;
 mod error;
 mod event;
@@ -59,16 +60,17 @@ mod sys;
 mod topology;
 mod trap;
 
+pub use buffer::Memory;
 pub use error::{Error, ErrorKind, Result};
 pub use event::Age;
 pub use fault::{Fault, PageFault, QueueError};
 pub use feature::Feature;
 pub use gpu::{ClockSample, Gpu};
 pub use kfd::Kfd;
-pub use memory::{Budget, Memory, MemoryKind};
-pub use queue::{ComputeQueue, CopyJob, CopyQueue, Priority, QueueOptions, SaveArea};
+pub use memory::{Budget, MemoryKind};
+pub use queue::{ComputeQueue, CopyJob, CopyQueue, Priority, QueueOptions};
 pub use sys::{Ioctl, observe, trace};
-pub use topology::{Node, Skipped, Target, Topology};
+pub use topology::{Node, SaveArea, Skipped, Target, Topology};
 
 /// Locks data that a panic cannot leave half changed.
 fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {

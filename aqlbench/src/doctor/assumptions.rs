@@ -9,9 +9,8 @@ use aql::packets::SignalBlock;
 use aql::{Grid, Program, Wait};
 use aql_codeobj::{CodeObject, Reader};
 
+use super::message::Status;
 use super::patient::{self, Patient, Verdict, kernel, passed, verify};
-use super::steps::ONE;
-use super::supervise::Status;
 
 /// Long enough for a kernel to have started, or for an interrupt to have reached the driver.
 const SETTLE: Duration = Duration::from_millis(100);
@@ -36,7 +35,7 @@ fn interrupts(patient: &Patient, mailbox: Mailbox) -> Result<bool> {
     queue.wait_idle()?;
 
     let word = flag.address().get() + offset_of!(SignalBlock, value) as u64;
-    let mut packet = spin.packet(ONE, (word, u32::MAX), &mut arguments.view_mut()?)?;
+    let mut packet = spin.packet(Grid::SINGLE, (word, u32::MAX), &mut arguments.view_mut()?)?;
     (packet.kernarg, packet.completion) = (arguments.address(), done.address());
     // SAFETY: the host sees an AMD GPU's signals at the same address, and `done` keeps this one.
     let signal = unsafe { &*done.address().as_ptr::<aql_doorbell::Signal>() };
@@ -163,7 +162,7 @@ pub(super) fn address_reuse(patient: &Patient) -> Verdict {
     for round in 1..=ROUNDS {
         let (mut queue, mut out) = (patient.queue(&agent).build()?, agent.buffer(1)?);
         // SAFETY: the kernel writes one element.
-        unsafe { queue.launch(&fill, ONE, (&mut out, round, 1u32)) }?;
+        unsafe { queue.launch(&fill, Grid::SINGLE, (&mut out, round, 1u32)) }?;
         verify(&out.to_vec()?, |_| round).with_context(|| format!("queue {round}"))?;
     }
     passed(format!(

@@ -5,6 +5,7 @@
 
 mod assumptions;
 mod facts;
+mod message;
 mod patient;
 mod steps;
 mod supervise;
@@ -17,9 +18,10 @@ use serde_json::{Value, json};
 
 use crate::options::{Global, Usage, duration};
 use crate::report::{Report, table};
+use message::Status;
 use patient::Patient;
 use steps::{Grade, STEPS};
-use supervise::{Outcome, Status};
+use supervise::Outcome;
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -49,7 +51,7 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
         timeout: options.patience.min(global.timeout),
     };
     if let Some(step) = &options.step {
-        patient.perform(step);
+        steps::perform(&patient, step);
     }
 
     let mut outcomes = Vec::new();

@@ -1,17 +1,13 @@
 //! The process of one step, and what the steps share.
 
-use std::io::{self, Write};
-use std::process;
 use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use aql::{Agent, Feature, Kernel, QueueBuilder, Selector, Support};
-use aql_kfd::{Gpu, Ioctl, Kfd};
+use aql_kfd::{Gpu, Kfd};
 use serde_json::Value;
 
-use super::facts;
-use super::steps::STEPS;
-use super::supervise::{Message, Status};
+use super::message::{Message, Status, send};
 
 /// What a step that did not fail has to say.
 pub(super) type Verdict = Result<(Status, String)>;
@@ -27,25 +23,6 @@ pub(super) struct Patient {
 }
 
 impl Patient {
-    /// Runs the step called `name`, telling the supervisor as it goes, and exits.
-    pub(super) fn perform(&self, name: &str) -> ! {
-        let observe = |ioctl| match ioctl {
-            Ioctl::Started(name) => send(Message::IoctlStarted(name.into())),
-            Ioctl::Ended(errno) => send(Message::IoctlEnded(errno.unwrap_or(0))),
-            _ => {}
-        };
-        let verdict = match STEPS.iter().find(|step| step.name == name) {
-            Some(step) => aql_kfd::observe(observe, || (step.run)(self)),
-            None => Err(anyhow!("there is no such step")),
-        };
-        let (status, detail) = verdict.unwrap_or_else(|error| {
-            facts::diagnose(&error);
-            (Status::Failed, format!("{error:#}"))
-        });
-        send(Message::Verdict(status, detail));
-        process::exit(0)
-    }
-
     pub(super) fn open(&self) -> Result<Agent> {
         Ok(Agent::open(self.selector)?)
     }
@@ -94,9 +71,4 @@ pub(super) fn stage(name: &str, part: impl FnOnce() -> Result<()>) -> Result<()>
 
 pub(super) fn tell(key: &str, value: Value) {
     send(Message::Fact(key.into(), value));
-}
-
-fn send(message: Message) {
-    // With the supervisor gone there is nobody to tell.
-    let _ = writeln!(io::stdout(), "{}", serde_json::json!(message));
 }

@@ -1,10 +1,13 @@
 //! The self-test, from opening the driver to provoking faults. Each step adds one thing.
 
-use anyhow::{bail, ensure};
-use aql::{Agent, Buffer, Completion, Error, FaultKind, Feature, Grid, Launch, Trace, Wait};
+use std::process;
 
+use anyhow::{anyhow, bail, ensure};
+use aql::{Agent, Buffer, Completion, Error, FaultKind, Feature, Grid, Launch, Trace, Wait};
+use aql_kfd::Ioctl;
+
+use super::message::{Message, Status, send};
 use super::patient::{self, Patient, Verdict, kernel, passed, verify};
-use super::supervise::Status;
 use super::{assumptions, facts};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -50,10 +53,28 @@ pub(super) const STEPS: &[Step] = &[
     step("page-fault",     Grade::Risky,       page_fault),
 ];
 
+/// Runs the step called `name`, telling the supervisor as it goes, and exits.
+pub(super) fn perform(patient: &Patient, name: &str) -> ! {
+    let observe = |ioctl| match ioctl {
+        Ioctl::Started(name) => send(Message::IoctlStarted(name.into())),
+        Ioctl::Ended(errno) => send(Message::IoctlEnded(errno.unwrap_or(0))),
+        _ => {}
+    };
+    let verdict = match STEPS.iter().find(|step| step.name == name) {
+        Some(step) => aql_kfd::observe(observe, || (step.run)(patient)),
+        None => Err(anyhow!("there is no such step")),
+    };
+    let (status, detail) = verdict.unwrap_or_else(|error| {
+        facts::diagnose(&error);
+        (Status::Failed, format!("{error:#}"))
+    });
+    send(Message::Verdict(status, detail));
+    process::exit(0)
+}
+
 /// Not a multiple of the workgroup size, so that the last workgroup is partial.
 const ELEMENTS: usize = 1000;
 const GRID: Grid = Grid::linear(ELEMENTS, 64);
-pub(super) const ONE: Grid = Grid::linear(1, 1);
 
 fn ramp() -> Vec<u32> {
     (0..ELEMENTS as u32).collect()
@@ -69,7 +90,7 @@ fn empty_kernel(patient: &Patient) -> Verdict {
     let agent = patient.open()?;
     let (empty, mut queue) = (kernel(&agent, "empty")?, patient.queue(&agent).build()?);
     // SAFETY: the kernel does nothing.
-    unsafe { queue.launch(&empty, ONE, ()) }?.wait_with(Wait::Spin)?;
+    unsafe { queue.launch(&empty, Grid::SINGLE, ()) }?.wait_with(Wait::Spin)?;
     passed("code was loaded, caches were invalidated, and it ran")
 }
 
@@ -121,7 +142,7 @@ fn ring_laps(patient: &Patient) -> Verdict {
         sum = sum.wrapping_add(check);
         let arguments = (&mut totals, aql::Null, id, !id, id << 7, check);
         // SAFETY: with a null table, the kernel writes only the three totals.
-        unsafe { queue.launch(&checksum, ONE, arguments) }?;
+        unsafe { queue.launch(&checksum, Grid::SINGLE, arguments) }?;
     }
     let totals = totals.to_vec()?;
     ensure!(
@@ -224,7 +245,7 @@ fn timestamps(patient: &Patient) -> Verdict {
     let mut queue = patient.queue(&agent).profiling(true).build()?;
     let before = std::time::Instant::now();
     // SAFETY: the kernel does nothing.
-    trace.collect(unsafe { queue.launch(&empty, ONE, ()) }?)?;
+    trace.collect(unsafe { queue.launch(&empty, Grid::SINGLE, ()) }?)?;
     let slack = std::time::Duration::from_millis(50);
     let plausible = before - slack..std::time::Instant::now() + slack;
     match trace.spans() {
@@ -251,7 +272,7 @@ fn trap(patient: &Patient) -> Verdict {
     let (trap, mut queue) = (kernel(&agent, "trap")?, patient.queue(&agent).build()?);
     // SAFETY: the kernel touches no memory.
     expect_fault(
-        unsafe { queue.launch(&trap, ONE, ()) }?.wait(),
+        unsafe { queue.launch(&trap, Grid::SINGLE, ()) }?.wait(),
         FaultKind::Kernel,
     )
 }
@@ -262,6 +283,6 @@ fn page_fault(patient: &Patient) -> Verdict {
     let buffer = agent.host_buffer::<u8>(4096)?;
     let guard_page = buffer.address().get() + 4096;
     // SAFETY: a buffer is followed by a page that is never mapped, so the store changes nothing.
-    let stored = unsafe { queue.launch(&store, ONE, (guard_page, 1u32)) }?;
+    let stored = unsafe { queue.launch(&store, Grid::SINGLE, (guard_page, 1u32)) }?;
     expect_fault(stored.wait(), FaultKind::Memory)
 }

@@ -4,57 +4,20 @@ use std::io::{self, BufRead, BufReader};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
-use std::{env, fmt, thread};
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use nix::errno::Errno;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Map, Value};
 
+use super::message::{Message, Status};
 use super::patient::Patient;
 use crate::measure::interrupt;
 
 /// How many lines of a trace, or of other output, are kept: the last ones.
 const KEPT: usize = 60;
 const TICK: Duration = Duration::from_millis(5);
-
-/// A line from a step's process. Each is written at once, so that it survives the process.
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Message {
-    IoctlStarted(String),
-    /// With its errno, or 0.
-    IoctlEnded(i32),
-    Fact(String, Value),
-    Verdict(Status, String),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Status {
-    Passed,
-    /// The library works, but not as well as it expects to.
-    Warning,
-    Skipped,
-    Failed,
-    Hung,
-    Crashed,
-}
-
-impl Status {
-    pub(super) fn is_bad(self) -> bool {
-        matches!(self, Self::Failed | Self::Hung | Self::Crashed)
-    }
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let name = format!("{self:?}");
-        f.pad(&match self.is_bad() {
-            true => name.to_uppercase(),
-            false => name.to_lowercase(),
-        })
-    }
-}
 
 /// Ioctls in a row with one name and one result.
 #[derive(Debug, Serialize)]

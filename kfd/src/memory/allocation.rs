@@ -1,7 +1,6 @@
 //! One buffer object of the driver, from `ALLOC_MEMORY_OF_GPU` to `FREE_MEMORY_OF_GPU`.
 
-use super::import::InPlace;
-use super::{AddressSpace, Mapping, MemoryKind};
+use super::{AddressSpace, InPlace, Mapping, MemoryKind};
 use crate::sys::*;
 use crate::{Error, ErrorKind, Node, Result, lock};
 use aql_packets::DeviceAddress;
@@ -29,7 +28,7 @@ pub(crate) mod flags {
 
 /// What keeps an allocation's GPU addresses from being used twice.
 #[derive(Debug)]
-pub(super) enum Place {
+pub(crate) enum Place {
     Reserved(Mapping),
     InPlace(#[expect(dead_code, reason = "held for its Drop")] InPlace),
 }
@@ -106,7 +105,7 @@ impl Allocation {
     }
 
     /// Takes charge of a handle that is not yet mapped to any GPU.
-    pub(super) fn adopt(
+    pub(crate) fn adopt(
         space: &'static AddressSpace,
         handle: u64,
         address: DeviceAddress,
@@ -200,7 +199,7 @@ impl Allocation {
     }
 
     /// Takes the memory from the GPUs and frees it. After an error its addresses stay reserved.
-    pub(super) fn release(&mut self) -> Result<()> {
+    pub(crate) fn release(&mut self) -> Result<()> {
         let Some(place) = self.place.take() else {
             return Ok(());
         };

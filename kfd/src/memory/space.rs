@@ -2,6 +2,7 @@
 
 use crate::diagnose::open_device;
 use crate::sys::*;
+use crate::topology::missing::not_passed_in;
 use crate::{Error, ErrorKind, Fault, Kfd, Node, Result};
 use aql_packets::DeviceAddress;
 use std::fmt;
@@ -78,7 +79,7 @@ fn apertures(kfd: &Kfd, node: &Node) -> Result<Apertures> {
     let found = all.into_iter().find(|entry| entry.gpu_id == node.gpu_id());
     found.ok_or_else(|| {
         let error = Error::new(ErrorKind::DeviceMissing, GetApertures::NAME, "").at(KFD_PATH);
-        crate::diagnose::not_passed_in(error, "the driver does not let this process use the GPU")
+        not_passed_in(error, "the driver does not let this process use the GPU")
     })
 }
 

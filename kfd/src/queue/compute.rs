@@ -1,8 +1,9 @@
 //! AQL queues.
 
-use super::{Buffers, HardwareQueue, QueueOptions, SaveArea, Scratch};
+use super::{Buffers, HardwareQueue, QueueOptions};
 use crate::memory::{Allocation, flags};
 use crate::sys::*;
+use crate::topology::{SaveArea, Scratch};
 use crate::{Error, Fault, Gpu, MemoryKind, QueueError, Result, lock};
 use aql_doorbell::{Doorbell, Signal, fence};
 use aql_packets::{DeviceAddress, IndirectBuffer, Packet, QueueDescriptor, SignalBlock};

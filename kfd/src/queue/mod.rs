@@ -4,15 +4,11 @@ pub(crate) mod compute;
 mod copy;
 mod copy_job;
 mod options;
-mod save_area;
-mod scratch;
 
 pub use compute::ComputeQueue;
 pub use copy::CopyQueue;
 pub use copy_job::CopyJob;
 pub use options::{Priority, QueueOptions};
-pub use save_area::SaveArea;
-pub(crate) use scratch::Scratch;
 
 use crate::memory::{Allocation, Mapping};
 use crate::sys::*;

@@ -1,16 +1,21 @@
 //! Which GPUs there are, from sysfs alone.
 
+pub(crate) mod missing;
 mod node;
+mod save_area;
+mod scratch;
+mod shape;
 pub(crate) mod sysfs;
 mod target;
 mod visibility;
 
 pub use node::Node;
-pub(crate) use node::Shape;
+pub use save_area::SaveArea;
+pub(crate) use scratch::Scratch;
 pub use target::Target;
 
 use crate::sys::HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED;
-use crate::{Error, ErrorKind, Result, diagnose};
+use crate::{Error, ErrorKind, Result};
 use nix::errno::Errno;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
@@ -78,7 +83,7 @@ impl Topology {
                 Ok(node) => gpus.extend(node),
                 Err(mut reason) => {
                     if reason.is(Errno::EPERM) {
-                        reason = diagnose::not_passed_in(reason, "the device cgroup bars this GPU");
+                        reason = missing::not_passed_in(reason, "the device cgroup bars this GPU");
                     }
                     skipped.push(Skipped { index, reason });
                 }
@@ -145,7 +150,7 @@ impl Topology {
                 _ => 1,
             });
             closest.cloned().unwrap_or_else(|| {
-                diagnose::empty_topology(Error::new(ErrorKind::NoGpu, "discovery", "no GPU"))
+                missing::empty_topology(Error::new(ErrorKind::NoGpu, "discovery", "no GPU"))
             })
         })
     }
@@ -172,7 +177,7 @@ impl Topology {
 /// entering the driver, which would wake a sleeping GPU.
 fn probe_render_node(path: &Path) -> Result<()> {
     match (File::options().read(true).custom_flags(nix::libc::O_PATH)).open(path) {
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(diagnose::not_passed_in(
+        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(missing::not_passed_in(
             Error::io("open", path, &error),
             "this GPU's render node is absent",
         )),

@@ -4,7 +4,7 @@
 //! BAR are slow, and the cache in front of it (HDP) can hold stale data. The BAR serves for code,
 //! so that loading needs no queue; when it is asked for; and when no copy queue is to be had.
 
-use super::Allocation;
+use crate::memory::Allocation;
 use crate::{CopyJob, CopyQueue, Error, ErrorKind, Gpu, Memory, MemoryKind, Result, lock};
 use aql_doorbell::{Signal, fence};
 use aql_packets::{DeviceAddress, SignalBlock};

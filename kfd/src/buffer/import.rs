@@ -1,10 +1,8 @@
 //! Memory that comes from elsewhere, or goes there, without a copy.
 
-use super::allocation::Place;
-use super::{Allocation, Mapping, flags};
-use crate::fork::PerProcess;
+use crate::memory::{Allocation, InPlace, Mapping, Place, flags};
 use crate::sys::*;
-use crate::{Error, ErrorKind, Feature, Gpu, Memory, MemoryKind, Result, lock};
+use crate::{Error, ErrorKind, Feature, Gpu, Memory, MemoryKind, Result};
 use aql_packets::DeviceAddress;
 use nix::errno::Errno;
 use nix::libc;
@@ -12,41 +10,6 @@ use nix::unistd::{Whence, lseek};
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::ptr::NonNull;
-use std::sync::Mutex;
-
-type Claims = Mutex<Vec<Range<usize>>>;
-
-/// A claim on the GPU addresses that equal some imported pages' CPU addresses.
-#[derive(Debug)]
-pub(super) struct InPlace {
-    claims: &'static Claims,
-    pages: Range<usize>,
-}
-
-impl InPlace {
-    /// `None` if another import has one of the pages.
-    fn claim(pages: &Range<usize>) -> Result<Option<Self>> {
-        static CLAIMS: PerProcess<Claims> = PerProcess::new();
-        let claims = CLAIMS.get()?;
-        let mut taken = lock(claims);
-        let free = taken
-            .iter()
-            .all(|other| other.end <= pages.start || pages.end <= other.start);
-        Ok(free.then(|| {
-            taken.push(pages.clone());
-            Self {
-                claims,
-                pages: pages.clone(),
-            }
-        }))
-    }
-}
-
-impl Drop for InPlace {
-    fn drop(&mut self) {
-        lock(self.claims).retain(|pages| *pages != self.pages);
-    }
-}
 
 /// The pages that hold `bytes`.
 pub(super) fn pages_of(bytes: NonNull<[u8]>, operation: &'static str) -> Result<Range<usize>> {

@@ -2,7 +2,7 @@
 //!
 //! Scratch backs the private memory of every wave that the GPU can hold at once, whatever the grid.
 
-use crate::topology::Shape;
+use super::shape::Shape;
 use aql_packets::{DeviceAddress, QueueDescriptor};
 
 /// Sizing for 64-lane waves also covers 32-lane ones.

@@ -2,8 +2,8 @@
 //!
 //! The arithmetic is that of `kfd_queue_ctx_save_restore_size`.
 
+use super::shape::Shape;
 use crate::sys::{PAGE, SaveAreaHeader};
-use crate::topology::Shape;
 
 const SMALL_REGISTER_FILE: u32 = 0x4_0000;
 /// Scalar and hardware registers of one compute unit.
