@@ -2,6 +2,7 @@
 
 use crate::feature::Feature;
 use crate::kinds::{MemoryKind, Selector};
+use crate::names::{List, nearest_first};
 use aql_packets::DeviceAddress;
 use std::fmt;
 use std::sync::Arc;
@@ -79,8 +80,11 @@ pub enum Error {
     #[error("{0}")]
     Invalid(&'static str),
 
-    /// The module has no kernel or global of that name.
-    #[error("no {what} named `{name}`; the module has {}", List(.present))]
+    /// The module has no kernel or global of that name. The message gives the nearest names.
+    #[error(
+        "no {what} named `{name}`; the module has, nearest first: {}",
+        List(&nearest_first(.name, .present))
+    )]
     #[non_exhaustive]
     NotFound {
         /// `"kernel"` or `"global"`.
@@ -135,6 +139,19 @@ pub enum Error {
     /// The driver or the operating system refused a set-up step.
     #[error("{0}")]
     Setup(Cause),
+
+    /// The name fits several kernels or globals: overloads, instances of a template, or copies from
+    /// different source files.
+    #[error("the {what} name `{name}` is ambiguous; give one of {}", List(.candidates))]
+    #[non_exhaustive]
+    Ambiguous {
+        /// `"kernel"` or `"global"`.
+        what: &'static str,
+        /// The name asked for.
+        name: Arc<str>,
+        /// A name for each, which fits it alone.
+        candidates: Arc<[Arc<str>]>,
+    },
 }
 
 impl Error {
@@ -276,17 +293,5 @@ impl Fault {
     /// The address that the device touched, where it says. AMD GPUs report the page.
     pub fn address(&self) -> Option<DeviceAddress> {
         self.0.address
-    }
-}
-
-struct List<'a>(&'a [Arc<str>]);
-
-impl fmt::Display for List<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Some((first, rest)) = self.0.split_first() else {
-            return f.write_str("none");
-        };
-        write!(f, "`{first}`")?;
-        rest.iter().try_for_each(|name| write!(f, ", `{name}`"))
     }
 }

@@ -1,5 +1,6 @@
 //! The plain values that every layer names.
 
+use aql_codeobj::ParameterKind;
 use std::fmt;
 
 /// The kinds of agent.
@@ -126,7 +127,7 @@ pub enum Priority {
     High,
 }
 
-/// Where one of a kernel's own arguments goes.
+/// One of a kernel's own parameters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Parameter {
@@ -134,4 +135,20 @@ pub struct Parameter {
     pub offset: u32,
     /// Its size in bytes.
     pub size: u32,
+    /// What it takes. AMD code objects record this; PTX and CPU kernels do not.
+    pub kind: Option<ParameterKind>,
+    /// Its name in the source, if the compiler kept that, as OpenCL's `-cl-kernel-arg-info` does.
+    pub name: Option<&'static str>,
+}
+
+impl Parameter {
+    /// A parameter of which only the place is known.
+    pub(crate) fn new(offset: u32, size: u32) -> Self {
+        Self {
+            offset,
+            size,
+            kind: None,
+            name: None,
+        }
+    }
 }

@@ -53,6 +53,7 @@ mod kinds;
 mod launch;
 mod memory;
 mod module;
+mod names;
 mod program;
 mod queue;
 mod runtime;
@@ -65,6 +66,7 @@ pub mod cpu {
     pub use aql_cpu::{Global, IntoKernel, Kernel, KernelFn, Parameter, WorkItem, Workgroup};
 }
 
+pub use aql_codeobj::ParameterKind;
 pub use aql_packets::{self as packets, DeviceAddress, Scope};
 pub use aql_queue::{Capacity, PacketIndex, RingMemory};
 pub use bytemuck::{Pod, Zeroable};

@@ -4,6 +4,7 @@ use crate::backend::{Code, Global, Image};
 use crate::error::{Error, Result};
 use crate::launch::Kernel;
 use crate::memory::checked_range;
+use crate::names;
 use crate::program::Program;
 use crate::runtime::{Agent, Handle, WhenBusy};
 use aql_packets::DeviceAddress;
@@ -13,6 +14,17 @@ use std::fmt;
 use std::sync::Arc;
 
 /// A loaded [`Program`]. Its code stays loaded while it, a [`Kernel`] of it or a launch needs it.
+///
+/// # Names
+///
+/// A kernel or a global goes by its symbol, or by its C++ name. Spaces do not count, and the
+/// parameters, the template arguments and the namespace may be left out while only one fits:
+/// `_ZN4blas5scaleIfEEvPT_i`, `blas::scale<float>(float*, int)`, `scale<float>` or `scale`.
+///
+/// Several source files of an AMD library may define the same name. Copies of a kernel that do the
+/// same count as one. Otherwise, and for every variable, add `@` and the number of the source file,
+/// as in `level@1`. [`Error::Ambiguous`] lists the choices, and `aqlbench inspect` each file's
+/// contents.
 pub struct Module {
     image: Arc<dyn Image>,
     /// Tracks the launches that use `image`, and keeps it for them.
@@ -47,14 +59,19 @@ impl Agent {
 }
 
 impl Module {
-    /// The kernel called `name`.
+    /// The kernel that goes by this [name](Self#names).
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotFound`] or [`Error::Ambiguous`] for the name, and [`Error::Program`] if the kernel
+    /// needs something that this agent lacks.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         find("kernel", name, &self.kernels, |(name, _)| name)?
             .1
             .clone()
     }
 
-    /// The names of the kernels.
+    /// The names of the kernels: their symbols, with the number of the source file where it takes one.
     pub fn kernel_names(&self) -> impl Iterator<Item = &str> {
         self.kernels.iter().map(|(name, _)| &**name)
     }
@@ -80,6 +97,14 @@ impl Module {
     }
 
     /// Waits for the module's launches, then writes the global `name` from element `start` on.
+    ///
+    /// HIP's `__device__`, `__constant__` and `__managed__` variables can all be written. So can a
+    /// `const` one, which looks the same; but the compiler may have copied its value into the code.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotFound`] or [`Error::Ambiguous`] for the name, [`Error::OutOfRange`] beyond the
+    /// global's end, and [`Error::Invalid`] for a constant of C or OpenCL.
     pub fn write_global<T: Pod>(&mut self, name: &str, start: usize, from: &[T]) -> Result<()> {
         let global = self.find_global(name)?;
         if !global.writable {
@@ -109,12 +134,20 @@ fn find<'a, T>(
     items: &'a [T],
     name_of: impl Fn(&T) -> &Arc<str>,
 ) -> Result<&'a T> {
-    let found = items.iter().find(|item| **name_of(item) == *name);
-    found.ok_or_else(|| Error::NotFound {
-        what,
-        name: name.into(),
-        present: items.iter().map(name_of).cloned().collect(),
-    })
+    let name_at = |&position: &usize| name_of(&items[position]).clone();
+    match &names::matches(name, items.iter().map(|item| &**name_of(item)))[..] {
+        &[only] => Ok(&items[only]),
+        [] => Err(Error::NotFound {
+            what,
+            name: name.into(),
+            present: items.iter().map(&name_of).cloned().collect(),
+        }),
+        several => Err(Error::Ambiguous {
+            what,
+            name: name.into(),
+            candidates: several.iter().map(name_at).collect(),
+        }),
+    }
 }
 
 impl fmt::Debug for Module {

@@ -25,6 +25,9 @@ impl<'a> Program<'a> {
 
     /// Adds an AMDGPU code object, a bundle of them, or a host binary that embeds bundles. Of all
     /// that are added, the object that best fits the GPU is loaded.
+    ///
+    /// Map a large library into memory instead of reading it: of an uncompressed one, loading touches
+    /// only the tables and the objects for this GPU.
     pub fn amdgpu(mut self, bytes: &'a [u8]) -> Self {
         self.amdgpu.push(bytes);
         self

@@ -11,6 +11,7 @@ use crate::budget::Budget;
 use crate::error::{Error, Result, malformed};
 use crate::extents::Extents;
 use crate::fingerprint::Reach;
+use crate::group_memory;
 use crate::image::{self, Layout};
 use crate::kernel::DESCRIPTOR_SUFFIX;
 use crate::relocation::{self, Relocation};
@@ -134,6 +135,16 @@ impl CodeObject {
         };
         reach.hash(kernel.code().start, &mut hasher)?;
         Some(hasher.finish())
+    }
+
+    /// Whether one of its kernels expects the launch to add group memory.
+    ///
+    /// This is a hint. If the metadata does not say, and the kernel has no group memory of its own,
+    /// its machine code is searched for reads of some; a constant may be mistaken for one.
+    pub fn uses_dynamic_group_memory(&self, kernel: &Kernel) -> bool {
+        let code = self.layout.contents(&self.file, kernel.code());
+        let reads = |code| group_memory::is_read_by(code, self.target.processor());
+        kernel.lists_dynamic_group_memory() || kernel.group_size() == 0 && code.is_some_and(reads)
     }
 
     /// The variables that it exports, sorted by name.

@@ -3,6 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
+use crate::argument::ParameterKind;
 use crate::budget::Budget;
 use crate::error::{Result, excerpt, malformed};
 use crate::extents::Extents;
@@ -137,6 +138,13 @@ impl Kernel {
         // Buffered `printf` keeps its formats in the code object's metadata.
         let prints = self.host_services().any(|it| it == HostService::Printf);
         (!prints).then_some(())
+    }
+
+    /// Whether an argument tells it the size or the place of dynamic group memory.
+    pub(crate) fn lists_dynamic_group_memory(&self) -> bool {
+        let is_size = |it: &HiddenArgument| it.kind() == Hidden::DynamicGroupSize;
+        let is_place = |it: &Parameter| matches!(it.kind(), ParameterKind::GroupPointer { .. });
+        self.hidden.iter().any(is_size) || self.parameters.iter().any(is_place)
     }
 
     /// The symbol's name, mangled if the source is C++.

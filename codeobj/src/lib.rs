@@ -47,6 +47,7 @@ mod extents;
 mod fingerprint;
 mod foreign;
 mod global;
+mod group_memory;
 mod image;
 mod kernel;
 mod metadata;

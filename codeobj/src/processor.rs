@@ -113,6 +113,10 @@ impl Processor {
         self.row()?.generic.map(Self)
     }
 
+    pub(crate) fn is_gfx9(self) -> bool {
+        self.row().is_some_and(|row| row.name.starts_with("gfx9"))
+    }
+
     pub(crate) fn has_xnack(self) -> bool {
         self.row().is_some_and(|row| row.features & XNACK != 0)
     }

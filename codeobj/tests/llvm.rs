@@ -236,3 +236,27 @@ fn printf_formats_need_not_be_utf8() {
     };
     assert!(format.starts_with(b"1:1:4:caf") && format.ends_with(b" %d"));
 }
+
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
+fn dynamic_group_memory_is_found_where_the_metadata_is_silent() {
+    let source = br#"
+        #define KERNEL extern "C" __attribute__((global)) void
+        extern __attribute__((shared)) int dynamic[];
+        __attribute__((shared)) int fixed[64];
+        KERNEL yes_word(int *out) { *out = dynamic[*out]; }
+        KERNEL yes_byte(int *out) { *out = ((char *)dynamic)[*out]; }
+        KERNEL no_fixed(int *out) { fixed[out[1]] = 1; *out = fixed[*out]; }
+        KERNEL no_lanes(int *out) { *out = __builtin_amdgcn_ds_bpermute(out[1], *out); }
+        KERNEL no_swizzle(int *out) { *out = __builtin_amdgcn_ds_swizzle(*out, 0x41f); }"#;
+    let build = "clang-22 -xhip -O2 -nogpulib -nogpuinc --cuda-device-only -mcode-object-version=4 \
+                 --offload-arch=gfx942,gfx1030,gfx1100,gfx1201 input -o output && cat output";
+    let objects = Reader::new(&run(build, source)).objects().unwrap();
+    assert_eq!(objects.len(), 4);
+    for object in &objects {
+        let kernels = object.kernels().iter();
+        let users = kernels.filter(|kernel| object.uses_dynamic_group_memory(kernel));
+        let users: Vec<_> = users.map(|kernel| kernel.name()).collect();
+        assert_eq!(users, ["yes_word", "yes_byte"], "{}", object.target());
+    }
+}

@@ -63,6 +63,8 @@ pub(crate) struct KernelSpec {
     pub(crate) argument_align: u32,
     pub(crate) hidden: Option<Hidden>,
     pub(crate) group_size: u32,
+    pub(crate) uses_dynamic_group_memory: bool,
+    pub(crate) uses_dynamic_stack: bool,
     /// For each work-item, with any stack.
     pub(crate) private_size: u32,
     pub(crate) max_workgroup_size: u32,

@@ -185,10 +185,10 @@ impl Backend for Cpu {
 fn describe(kernel: &aql_cpu::Kernel, object: DeviceAddress) -> KernelSpec {
     // Sizes that do not fit are far past the limit on arguments, and stay so.
     let narrow = |bytes: usize| bytes.try_into().unwrap_or(u32::MAX);
-    let parameters = kernel.parameters().iter().map(|bytes| Parameter {
-        offset: narrow(bytes.start),
-        size: narrow(bytes.len()),
-    });
+    let parameters = kernel
+        .parameters()
+        .iter()
+        .map(|bytes| Parameter::new(narrow(bytes.start), narrow(bytes.len())));
     KernelSpec {
         object,
         parameters: parameters.collect(),

@@ -128,10 +128,7 @@ impl Backend for Cuda {
             let spec = KernelSpec {
                 object: kernel.object(),
                 parameters: parameters
-                    .map(|bytes| Parameter {
-                        offset: bytes.start,
-                        size: bytes.len() as u32,
-                    })
+                    .map(|bytes| Parameter::new(bytes.start, bytes.len() as u32))
                     .collect(),
                 argument_size: kernel.argument_size(),
                 group_size: kernel.group_size(),

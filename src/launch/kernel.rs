@@ -87,7 +87,7 @@ impl Kernel {
         })))
     }
 
-    /// The kernel's name.
+    /// Its name, as [`Module::kernel_names`](crate::Module::kernel_names) has it.
     pub fn name(&self) -> &str {
         &self.0.name
     }
@@ -121,6 +121,18 @@ impl Kernel {
     /// The bytes of private memory that each work-item takes.
     pub fn private_size(&self) -> u32 {
         self.0.spec.private_size
+    }
+
+    /// Whether it expects [`Launch::group_memory`]. This is a hint: where an AMD kernel's metadata is
+    /// silent, as Triton's is, it is read off the machine code. Other agents give `false`.
+    pub fn uses_dynamic_group_memory(&self) -> bool {
+        self.0.spec.uses_dynamic_group_memory
+    }
+
+    /// Whether its need of stack is unknown, because it recurses or calls through a pointer, so that
+    /// it depends on [`Program::stack_size`](crate::Program::stack_size). Only AMD kernels say.
+    pub fn uses_dynamic_stack(&self) -> bool {
+        self.0.spec.uses_dynamic_stack
     }
 
     /// The most work-items that its workgroups may have.

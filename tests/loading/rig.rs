@@ -1,6 +1,6 @@
 //! Compiling, loading and running the sources in `kernels/`.
 
-use aql::{Agent, AgentKind, Arguments, Kernel, Launch, Module, Program, Result};
+use aql::{Agent, AgentKind, Arguments, Grid, Kernel, Launch, Module, Program, Result};
 use kfd_sim::{Gpu, Inside, Sim};
 use std::fmt::Debug;
 use std::fs;
@@ -50,6 +50,13 @@ pub(crate) fn run(
     queue.prepare(kernel)?;
     // SAFETY: each test gives its kernel buffers as large as the source asks for.
     unsafe { queue.launch(kernel, launch, arguments) }?.wait()
+}
+
+/// What one work-item of the kernel `name` leaves in its only parameter.
+pub(crate) fn result(agent: &Agent, module: &Module, name: &str) -> i32 {
+    let (kernel, mut out) = (module.kernel(name).unwrap(), agent.buffer(1).unwrap());
+    run(agent, &kernel, Grid::SINGLE, (&mut out,)).unwrap();
+    out.to_vec().unwrap()[0]
 }
 
 /// Asserts that `result` is an error whose text has all of `words`.

@@ -1,6 +1,7 @@
 //! Loading code objects on an AMD GPU.
 
 use super::convert;
+use super::symbols::{Symbols, intern};
 use crate::backend::{Code, Global, Hidden, KernelSpec, Workgroups};
 use crate::error::{Cause, Error, Result};
 use crate::kinds::Parameter;
@@ -32,6 +33,7 @@ pub(super) fn load(gpu: &'static Gpu, program: &Program<'_>) -> Result<Code> {
         .map_err(convert)?;
 
     let (mut kernels, mut globals) = (Vec::new(), Vec::new());
+    let symbols = Symbols::of(&objects);
     let start = image.address().get();
     let mut next = start;
     for object in &objects {
@@ -43,11 +45,13 @@ pub(super) fn load(gpu: &'static Gpu, program: &Program<'_>) -> Result<Code> {
             .map_err(convert)?;
 
         let base = DeviceAddress::new(base);
-        let specify =
-            |kernel: &codeobj::Kernel| (kernel.name().into(), spec(gpu, program, kernel, base));
-        kernels.extend(object.kernels().iter().map(specify));
+        let specify = |kernel: &codeobj::Kernel| {
+            let name = symbols.kernel_name(object, kernel)?;
+            Some((name, spec(gpu, program, object, kernel, base)))
+        };
+        kernels.extend(object.kernels().iter().filter_map(specify));
         globals.extend(object.globals().iter().map(|global| Global {
-            name: global.name().into(),
+            name: symbols.global_name(object, global),
             address: base.offset(global.offset()),
             size: global.size() as usize,
             writable: global.is_writable(),
@@ -91,6 +95,7 @@ fn select(gpu: &Gpu, program: &Program<'_>) -> Result<Vec<CodeObject>> {
 fn spec(
     gpu: &Gpu,
     program: &Program<'_>,
+    object: &CodeObject,
     kernel: &codeobj::Kernel,
     base: DeviceAddress,
 ) -> Result<KernelSpec, Cause> {
@@ -118,8 +123,9 @@ fn spec(
         false => 0,
     };
     let parameters = kernel.parameters().iter().map(|parameter| Parameter {
-        offset: parameter.offset(),
-        size: parameter.size(),
+        kind: Some(parameter.kind()),
+        name: parameter.name().map(intern),
+        ..Parameter::new(parameter.offset(), parameter.size())
     });
     Ok(KernelSpec {
         object: base.offset(kernel.descriptor_offset()),
@@ -128,6 +134,8 @@ fn spec(
         argument_size: kernel.kernarg_size(),
         hidden: (!kernel.hidden_arguments().is_empty()).then(|| hidden(gpu, kernel)),
         group_size: kernel.group_size(),
+        uses_dynamic_group_memory: object.uses_dynamic_group_memory(kernel),
+        uses_dynamic_stack: kernel.uses_dynamic_stack(),
         private_size: kernel.private_size().saturating_add(stack),
         max_workgroup_size: kernel.max_workgroup_size(),
         required_workgroup: kernel.required_workgroup_size(),

@@ -3,6 +3,7 @@
 mod code;
 mod memory;
 mod queue;
+mod symbols;
 
 use super::{
     Backend, Clock, Code, Copier, Description, Dispatcher, Engine, EventAge, Memory, QueueSpec,
