@@ -134,6 +134,9 @@ fn find<'a, T>(
     items: &'a [T],
     name_of: impl Fn(&T) -> &Arc<str>,
 ) -> Result<&'a T> {
+    if let Some(exact) = items.iter().find(|item| **name_of(item) == *name) {
+        return Ok(exact);
+    }
     let name_at = |&position: &usize| name_of(&items[position]).clone();
     match &names::matches(name, items.iter().map(|item| &**name_of(item)))[..] {
         &[only] => Ok(&items[only]),

@@ -21,13 +21,7 @@ fn split_copy(name: &str) -> (&str, Option<&str>) {
 }
 
 /// The positions of the `names` that `wanted` fits best: none, one, or several if it is ambiguous.
-pub(crate) fn matches<'a>(
-    wanted: &str,
-    names: impl Iterator<Item = &'a str> + Clone,
-) -> Vec<usize> {
-    if let Some(exact) = names.clone().position(|name| name == wanted) {
-        return vec![exact];
-    }
+pub(crate) fn matches<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Vec<usize> {
     let (wanted, wanted_file) = split_copy(wanted);
     let wanted = squeeze(wanted);
     let fits = names.enumerate().filter_map(|(position, name)| {

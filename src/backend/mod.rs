@@ -21,7 +21,7 @@ pub(crate) use hidden::Hidden;
 pub(crate) use memory::{Memory, host_start};
 pub(crate) use queue::{Command, Copier, Dispatcher, Engine, QueueSpec};
 
-use crate::error::{Cause, Result};
+use crate::error::{Cause, Error, Result};
 use crate::kinds::{AgentKind, Selector};
 
 /// Opens an agent. The error of one that is absent or unusable becomes `Error::NoAgent`.
@@ -34,6 +34,23 @@ pub(crate) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
         AgentKind::Cuda => Err(Cause::new("aql was built without its `cuda` feature")),
         AgentKind::Cpu => cpu::open(wanted),
     }
+}
+
+/// The agents of `kind` to try, the best first. Without a choice it is the kind alone, whose error
+/// says why there is none.
+pub(crate) fn by_preference(kind: AgentKind) -> Vec<Selector> {
+    let mut ordinals: Vec<_> = (0..count(kind)).collect();
+    if ordinals.len() < 2 {
+        return vec![kind.into()];
+    }
+    ordinals.sort_by_key(|&ordinal| kind == AgentKind::Amd && amd::is_integrated(ordinal));
+    let selectors = ordinals.into_iter().map(|n| Selector::nth(kind, n));
+    selectors.collect()
+}
+
+/// Whether `error` says that an agent which this process has used is dead.
+pub(crate) fn has_died(error: &Error) -> bool {
+    matches!(error, Error::NoAgent { cause, .. } if amd::has_died(cause))
 }
 
 /// How many agents of `kind` are visible, found without opening any.

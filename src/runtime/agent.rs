@@ -42,21 +42,30 @@ pub(crate) struct AgentId(u64);
 
 impl Agent {
     /// Opens an AMD GPU, else an NVIDIA GPU, else the CPU. [`passed_over`](Self::passed_over) says
-    /// why the better kinds were not taken.
+    /// why the better ones were not taken.
     pub fn best() -> Result<Self> {
         let mut passed_over = Vec::new();
-        for kind in [AgentKind::Amd, AgentKind::Cuda] {
-            match open(kind.into()) {
-                Ok(backend) => return Ok(Self::new(backend, passed_over)),
-                Err(error) => passed_over.push(error),
-            }
-        }
-        Ok(Self::new(open(AgentKind::Cpu.into())?, passed_over))
+        let gpus = [AgentKind::Amd, AgentKind::Cuda].into_iter();
+        let gpu = open_first(gpus.flat_map(backend::by_preference), &mut passed_over);
+        let backend = gpu.map_or_else(|| open(AgentKind::Cpu.into()), Ok)?;
+        Ok(Self::new(backend, passed_over))
     }
 
-    /// Opens the agent named, and never another in its place.
+    /// Opens the agent named, and never another in its place. A kind with no ordinal names the best
+    /// of that kind that this process may open; if that one has faulted, the error says so.
     pub fn open(wanted: impl Into<Selector>) -> Result<Self> {
-        Ok(Self::new(open(wanted.into())?, Vec::new()))
+        let (wanted, mut passed_over) = (wanted.into(), Vec::new());
+        let candidates = match wanted.ordinal() {
+            Some(_) => vec![wanted],
+            None => backend::by_preference(wanted.kind()),
+        };
+        match open_first(candidates, &mut passed_over) {
+            Some(backend) => match passed_over.iter().position(backend::has_died) {
+                Some(dead) => Err(passed_over.remove(dead)),
+                None => Ok(Self::new(backend, passed_over)),
+            },
+            None => Err(passed_over.remove(0)),
+        }
     }
 
     /// The agents that this process can see, GPUs first. None is opened.
@@ -130,7 +139,7 @@ impl Agent {
             .map(|backend| backend.set_idle_timeout(timeout))
     }
 
-    /// Why [`best`](Self::best) did not take each better kind of agent.
+    /// Why each agent that would have been preferred to this one could not be opened.
     pub fn passed_over(&self) -> &[Error] {
         &self.0.passed_over
     }
@@ -236,6 +245,15 @@ impl Agent {
 
 fn open(wanted: Selector) -> Result<Box<dyn Backend>> {
     backend::open(wanted).map_err(|cause| Error::NoAgent { wanted, cause })
+}
+
+/// The first of `candidates` that opens. The errors of those before it go to `passed_over`.
+fn open_first(
+    candidates: impl IntoIterator<Item = Selector>,
+    passed_over: &mut Vec<Error>,
+) -> Option<Box<dyn Backend>> {
+    let mut opened = candidates.into_iter().map(open);
+    opened.find_map(|opened| opened.map_err(|error| passed_over.push(error)).ok())
 }
 
 impl Drop for Shared {

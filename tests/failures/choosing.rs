@@ -60,6 +60,26 @@ fn a_container_gets_the_gpus_that_it_was_given() {
 }
 
 #[test]
+fn a_gpu_that_will_not_open_gives_way_to_the_next() {
+    for errno in [libc::EACCES, libc::EINVAL, libc::ENOMEM, libc::ENODEV] {
+        let sim = machine().gpu(Gpu::Gfx942);
+        let outcome = sim.open_error("/dev/dri/renderD128", errno).test(|_| {
+            for agent in [Agent::best().unwrap(), open().unwrap()] {
+                let [reason] = agent.passed_over() else {
+                    panic!("{:?}", agent.passed_over());
+                };
+                assert_says(Err::<(), _>(reason), &["amd:0", "renderD128"]);
+                assert_eq!(agent.target(), "gfx942");
+                Rig::on(agent).assert_works();
+            }
+            let first = Agent::open(aql::Selector::nth(AgentKind::Amd, 0));
+            assert_says(first, &["renderD128"]);
+        });
+        outcome.assert_clean();
+    }
+}
+
+#[test]
 fn visibility_variables_as_people_type_them() {
     const ALL: &[&str] = &["gfx1151", "gfx1100", "gfx1201"];
     const CASES: [(&str, &[&str]); 10] = [

@@ -37,6 +37,16 @@ pub(super) fn count() -> u32 {
     Kfd::open().map_or(0, |kfd| kfd.topology().gpus().len() as u32)
 }
 
+pub(super) fn is_integrated(ordinal: u32) -> bool {
+    let gpus = Kfd::open().map_or(&[][..], |kfd| kfd.topology().gpus());
+    gpus.get(ordinal as usize).is_some_and(Node::is_integrated)
+}
+
+/// Whether a GPU would not open because it has died under this process.
+pub(super) fn has_died(cause: &Cause) -> bool {
+    cause.downcast_ref::<kfd::Fault>().is_some()
+}
+
 pub(super) fn open(ordinal: Option<u32>) -> Result<Box<dyn Backend>, Cause> {
     let kfd = Kfd::open().map_err(Cause::new)?;
     let (best, gpus) = (
