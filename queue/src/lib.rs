@@ -41,6 +41,7 @@ mod consumer;
 mod exclusive;
 mod heap;
 mod index;
+mod laps;
 mod reservation;
 mod ring;
 mod shared;

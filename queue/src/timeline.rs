@@ -1,20 +1,21 @@
 //! A queue's completion signals: what has finished, what may be reused, and who is asleep.
 
+use crate::laps::{BANKS, Laps, SharedLaps};
 use crate::shim::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence, store_max};
 use crate::{Access, Capacity, Lane, PacketIndex, Stamp, Uses};
 use alloc::boxed::Box;
 use aql_doorbell::{Interrupt, Signal};
 use aql_packets::DeviceAddress;
+use core::fmt;
 use core::ptr::NonNull;
-use core::{array, fmt};
 use crossbeam_utils::CachePadded;
 
 /// How many signals one [`Timeline::reclaim`] looks at beyond those it needs. More would make that
 /// call a latency spike, fewer would make it frequent.
 const RECLAIM_AHEAD: usize = 64;
 
-/// Watchers are recorded by the quarter lap, for two laps, so that those of the newest signals do
-/// not hold back the oldest.
+/// Without spare signals, watchers are recorded by the quarter lap, for two laps, so that those of
+/// the newest signals do not hold back the oldest.
 const QUARTERS: usize = 8;
 
 /// One completion signal for each slot of a ring, and what follows from their values.
@@ -28,8 +29,11 @@ const QUARTERS: usize = 8;
 /// ```text
 /// reusable <= retired <= published
 ///    |           '-- all before it have finished
-///    '-- all before it have finished, and no other queue still waits on their signals
+///    '-- all before it have finished, and their slots have signals on which no queue waits
 /// ```
+///
+/// A timeline made [with spares](Self::with_spares) goes on to other signals while another queue
+/// [watches](Self::watch) some. One made by [`new`](Self::new) has to wait for that queue.
 pub struct Timeline {
     signals: NonNull<Signal>,
     address: DeviceAddress,
@@ -43,8 +47,11 @@ pub struct Timeline {
     reusable: AtomicU64,
     retired: CachePadded<AtomicU64>,
     sleepers: AtomicU32,
-    /// Packets of other queues that wait on our signals.
-    watchers: Box<[Uses; QUARTERS]>,
+    /// How many signals each slot has: 1, or one in each of the banks.
+    banks: usize,
+    laps: SharedLaps,
+    /// Packets of other queues that wait on our signals: by bank, or with one bank by quarter.
+    watchers: Box<[Uses]>,
 }
 
 // SAFETY: the pointers stand for shared references to `Sync` values, which `new`'s caller keeps.
@@ -53,6 +60,10 @@ unsafe impl Send for Timeline {}
 unsafe impl Sync for Timeline {}
 
 impl Timeline {
+    /// How many signals [`with_spares`](Self::with_spares) takes for each slot. A later version may
+    /// take more.
+    pub const SIGNALS_WITH_SPARES: usize = BANKS;
+
     /// Sets up `capacity` signals at `signals`, which the device sees at `address`. `published` is
     /// the queue's write index, still 0.
     ///
@@ -67,10 +78,42 @@ impl Timeline {
         published: NonNull<AtomicU64>,
         interrupt: Interrupt,
     ) -> Self {
-        for slot in 0..capacity.get() {
+        // SAFETY: the caller gives us one signal for each slot.
+        unsafe { Self::with_banks(1, signals, address, capacity, published, interrupt) }
+    }
+
+    /// Like [`new`](Self::new), but no watcher can hold the ring back.
+    ///
+    /// # Safety
+    ///
+    /// As for `new`, with [`SIGNALS_WITH_SPARES`](Self::SIGNALS_WITH_SPARES) signals for each slot.
+    pub unsafe fn with_spares(
+        signals: NonNull<Signal>,
+        address: DeviceAddress,
+        capacity: Capacity,
+        published: NonNull<AtomicU64>,
+        interrupt: Interrupt,
+    ) -> Self {
+        // SAFETY: the caller gives us that many signals.
+        unsafe { Self::with_banks(BANKS, signals, address, capacity, published, interrupt) }
+    }
+
+    /// # Safety
+    ///
+    /// As for `new`, with `banks` signals for each slot.
+    unsafe fn with_banks(
+        banks: usize,
+        signals: NonNull<Signal>,
+        address: DeviceAddress,
+        capacity: Capacity,
+        published: NonNull<AtomicU64>,
+        interrupt: Interrupt,
+    ) -> Self {
+        for position in 0..banks * capacity.get() {
             // SAFETY: the caller gives us this many signals to overwrite.
-            unsafe { signals.add(slot).write(Signal::new(0, interrupt)) };
+            unsafe { signals.add(position).write(Signal::new(0, interrupt)) };
         }
+        let records = if banks == 1 { QUARTERS } else { banks };
         Self {
             signals,
             address,
@@ -84,16 +127,20 @@ impl Timeline {
             reusable: AtomicU64::new(0),
             retired: AtomicU64::new(0).into(),
             sleepers: AtomicU32::new(0),
-            watchers: Box::new(array::from_fn(|_| Uses::new())),
+            banks,
+            laps: SharedLaps::new(),
+            watchers: (0..records).map(|_| Uses::new()).collect(),
         }
     }
 
     /// Has every signal interrupt from now on, whether or not a thread sleeps on it. Call it while
     /// no thread is arming one.
     pub fn always_interrupt(&self) {
-        let sleeper = self.sleeper();
-        (0..self.capacity.get() as u64).for_each(|slot| sleeper.listen(PacketIndex(slot)));
-        core::mem::forget(sleeper);
+        core::mem::forget(self.sleeper());
+        for position in 0..self.banks * self.capacity.get() {
+            self.signal_at(Position(position))
+                .request_interrupt(self.interrupt);
+        }
     }
 
     /// How many packets have been published.
@@ -123,7 +170,8 @@ impl Timeline {
     /// left at 1 stops the timeline for good.
     #[inline(always)]
     pub fn arm(&self, index: PacketIndex, ordered: bool) -> DeviceAddress {
-        let signal = self.signal(index);
+        let position = self.position(self.laps.get(), index);
+        let signal = self.signal_at(position);
         // The device reads the mailbox after it has changed the value. Emptying it while a thread
         // still sleeps on the previous lap could cost that thread its interrupt.
         if signal.interrupt_requested() && self.sleepers.load(Ordering::Relaxed) == 0 {
@@ -131,7 +179,7 @@ impl Timeline {
         }
         self.ordered_flag(index).store(ordered, Ordering::Release);
         signal.set(1);
-        self.address(index)
+        self.address(position)
     }
 
     /// Arms one signal for a batch of `packets` slots from `first` on, whose last packet names it
@@ -155,8 +203,9 @@ impl Timeline {
         let published = self.published();
         let from = self.retired();
         let lap = from.after(self.capacity.get());
-        let mut next = from;
-        while next < published.min(goal).min(lap) && self.signal(next).value() == 0 {
+        let (laps, mut next) = (self.laps.get(), from);
+        let is_done = |index| self.signal_at(self.position(laps, index)).value() == 0;
+        while next < published.min(goal).min(lap) && is_done(next) {
             // An end left by an earlier lap is behind `next`, and one from a later lap beyond `lap`.
             let end =
                 PacketIndex(self.batch_ends[self.capacity.slot(next)].load(Ordering::Relaxed));
@@ -185,26 +234,67 @@ impl Timeline {
             .max(self.bound())
             .after(packets.min(self.capacity.get()) + RECLAIM_AHEAD);
         let retired = self.retire(PacketIndex(needed.0 - self.capacity.get() as u64));
-        let mut reusable = PacketIndex(self.reusable.load(Ordering::Relaxed));
+        let reusable = PacketIndex(self.reusable.load(Ordering::Relaxed));
         if reusable < retired {
             // Pairs with `watch`: either we see its record, or it sees that the signal retired.
             // Pairs with `Sleeper::listen` too, for the count that `arm` reads.
             fence(Ordering::SeqCst);
-            let watched = (0..QUARTERS).find_map(|_| {
-                let mut watchers = self.watchers(reusable).conflicts(Access::Write);
-                if reusable < retired && !watchers.all(|(lane, stamp)| finished(lane, stamp)) {
-                    return Some(reusable);
-                }
-                reusable = PacketIndex((reusable.0 / self.quarter() + 1) * self.quarter());
-                None
-            });
-            store_max(
-                &self.reusable,
-                watched.unwrap_or(retired).0,
-                Ordering::Release,
-            );
+            let free = if self.banks == 1 {
+                self.first_watched(reusable, retired, finished)
+            } else {
+                self.begin_laps(retired, finished);
+                retired
+            };
+            store_max(&self.reusable, free.0, Ordering::Release);
         }
         self.bound()
+    }
+
+    /// The first index from `next` on whose signal may still be watched, or else `retired`.
+    fn first_watched(
+        &self,
+        mut next: PacketIndex,
+        retired: PacketIndex,
+        finished: impl Fn(Lane, Stamp) -> bool,
+    ) -> PacketIndex {
+        for _ in 0..QUARTERS {
+            if next < retired && !all_finished(self.quarter_watchers(next), &finished) {
+                return next;
+            }
+            next = PacketIndex((next.0 / self.quarter() + 1) * self.quarter());
+        }
+        retired
+    }
+
+    /// Gives a bank to each lap that producers may enter once all before `retired` has finished.
+    fn begin_laps(&self, retired: PacketIndex, finished: impl Fn(Lane, Stamp) -> bool) {
+        loop {
+            let laps = self.laps.get();
+            if laps.start >= retired {
+                return;
+            }
+            // If no bank is set aside, nobody watches the current lap, so its bank can serve again.
+            // A free one is better, because it lets the rest of the current lap be watched.
+            let bank = if laps.next == laps.current {
+                self.free_bank(laps, &finished).unwrap_or(laps.current)
+            } else {
+                laps.next
+            };
+            self.laps
+                .replace(laps, laps.towards(retired, self.capacity, bank));
+        }
+    }
+
+    /// A bank with no unfinished packet and no unfinished watcher.
+    fn free_bank(&self, laps: Laps, finished: impl Fn(Lane, Stamp) -> bool) -> Option<usize> {
+        let previous_is_over = self.retired() >= laps.start;
+        // Pairs with `watch`: either we see its record, or it sees that the signal retired.
+        fence(Ordering::SeqCst);
+        let is_idle =
+            |&bank: &usize| bank != laps.current && (bank != laps.previous || previous_is_over);
+        (0..BANKS)
+            .filter(is_idle)
+            .find(|&bank| all_finished(&self.watchers[bank], &finished))
     }
 
     /// The unfinished work whose completion proves that `index` and all before it have finished,
@@ -227,21 +317,49 @@ impl Timeline {
         Some(pending.take_while(move |&index| !core::mem::replace(&mut proven, is_ordered(index))))
     }
 
+    /// Sees to it that the ring can go on while the work armed at `index` is watched, by setting
+    /// spare signals aside. `finished` tells whether another lane has got past a stamp.
+    ///
+    /// Returns false if unfinished watchers hold all the spares. Try again when they, or `index`,
+    /// have finished. A timeline that has no spares needs none, and always says true.
+    pub fn make_watchable(
+        &self,
+        index: PacketIndex,
+        finished: impl Fn(Lane, Stamp) -> bool,
+    ) -> bool {
+        loop {
+            let laps = self.laps.get();
+            if self.banks == 1 || laps.moves_on_after(index) {
+                return true;
+            }
+            // Once the following lap has begun, it is too late to choose its bank.
+            let choice = (index >= laps.start).then(|| self.free_bank(laps, &finished));
+            match choice.flatten() {
+                Some(next) => self.laps.replace(laps, Laps { next, ..laps }),
+                None => return self.retired() > index,
+            }
+        }
+    }
+
     /// Keeps the signal of `index` from being armed again until `lane` gets past `stamp`, and
     /// returns its address for a packet there to wait on; or `None` if there is no need to wait.
     ///
     /// Without this the waiter could miss the 0, and wait for later work that waits for it.
     ///
-    /// Even after `None`, this queue may stall until `lane` gets past `stamp`. So reserve the
-    /// waiting packet's slot first.
+    /// Even after `None`, signals may be held until `lane` gets past `stamp`. So reserve the waiting
+    /// packet's slot first; and before that, [`make_watchable`](Self::make_watchable) must succeed.
     pub fn watch(&self, index: PacketIndex, lane: Lane, stamp: Stamp) -> Option<DeviceAddress> {
         if self.retired() > index {
             return None;
         }
-        self.watchers(index)
-            .record_shared(lane, stamp, Access::Read);
+        let laps = self.laps.get();
+        let watchers = match self.banks {
+            1 => self.quarter_watchers(index),
+            _ => &self.watchers[laps.bank(index)],
+        };
+        watchers.record_shared(lane, stamp, Access::Read);
         fence(Ordering::SeqCst);
-        (self.retired() <= index).then(|| self.address(index))
+        (self.retired() <= index).then(|| self.address(self.position(laps, index)))
     }
 
     /// Announces a thread that is about to sleep.
@@ -250,17 +368,27 @@ impl Timeline {
         Sleeper(self)
     }
 
-    /// The signal that `index` shares with every other lap.
+    /// The signal of `index`. Later laps use it again, so it says nothing once `index` has retired.
     #[inline(always)]
     pub fn signal(&self, index: PacketIndex) -> &Signal {
-        // SAFETY: the offset is below `capacity`; `new` wrote that many and they stay mapped.
-        unsafe { self.signals.add(self.capacity.slot(index)).as_ref() }
+        self.signal_at(self.position(self.laps.get(), index))
     }
 
     #[inline(always)]
-    fn address(&self, index: PacketIndex) -> DeviceAddress {
+    fn position(&self, laps: Laps, index: PacketIndex) -> Position {
+        Position(laps.bank(index) * self.capacity.get() + self.capacity.slot(index))
+    }
+
+    #[inline(always)]
+    fn signal_at(&self, position: Position) -> &Signal {
+        // SAFETY: `with_banks` wrote a signal at every position, and they stay mapped.
+        unsafe { self.signals.add(position.0).as_ref() }
+    }
+
+    #[inline(always)]
+    fn address(&self, position: Position) -> DeviceAddress {
         self.address
-            .offset((self.capacity.slot(index) * size_of::<Signal>()) as u64)
+            .offset((position.0 * size_of::<Signal>()) as u64)
     }
 
     #[inline(always)]
@@ -273,9 +401,19 @@ impl Timeline {
         self.capacity.get().div_ceil(4) as u64
     }
 
-    fn watchers(&self, index: PacketIndex) -> &Uses {
+    fn quarter_watchers(&self, index: PacketIndex) -> &Uses {
         &self.watchers[(index.0 / self.quarter()) as usize % QUARTERS]
     }
+}
+
+/// Which of a timeline's signals is meant. It is less than `banks * capacity`.
+#[derive(Clone, Copy)]
+struct Position(usize);
+
+/// Whether every packet recorded in `watchers` has finished.
+fn all_finished(watchers: &Uses, finished: impl Fn(Lane, Stamp) -> bool) -> bool {
+    let mut watchers = watchers.conflicts(Access::Write);
+    watchers.all(|(lane, stamp)| finished(lane, stamp))
 }
 
 impl fmt::Debug for Timeline {
