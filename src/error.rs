@@ -19,7 +19,10 @@ pub enum Error {
     /// the queue with [`wait_when_full`](crate::QueueBuilder::wait_when_full). As with
     /// [`Wait::Spin`](crate::Wait::Spin), a retry makes one syscall to look for a fault if the
     /// queue has finished nothing for a second.
-    #[error("the queue is full")]
+    #[error(
+        "the queue is full; try again later, or build it with `wait_when_full` or a larger \
+         `capacity`"
+    )]
     Full,
 
     /// A batch of raw packets can never be submitted.
@@ -41,7 +44,7 @@ pub enum Error {
     #[error("the device had not finished after {0:?}")]
     Timeout(Duration),
 
-    /// The queue is dead.
+    /// The queue is dead, or a buffer has [lost a write](crate::Buffer#lost-writes) to one that was.
     #[error(transparent)]
     Fault(#[from] Fault),
 
@@ -268,7 +271,7 @@ pub enum FaultKind {
     Queue,
     /// A kernel trapped, aborted or panicked.
     Kernel,
-    /// The queue was dropped and its work did not finish by the deadline.
+    /// The queue was closed or dropped, and its work made no progress for a whole timeout.
     Abandoned,
 }
 

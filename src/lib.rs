@@ -59,6 +59,7 @@ mod queue;
 mod runtime;
 mod selector;
 mod signal;
+mod sync;
 mod trace;
 
 /// Writing kernels for the CPU agent. Add them to a program with [`Program::cpu`].
@@ -82,7 +83,7 @@ pub use memory::{
 };
 pub use module::Module;
 pub use program::Program;
-pub use queue::{CopyQueue, Queue, QueueBuilder, SharedQueue};
+pub use queue::{CopyQueue, Queue, QueueBuilder, SharedQueue, Submit};
 pub use runtime::{Agent, Completion, Wait};
 pub use signal::Signal;
 pub use trace::{Span, Trace};

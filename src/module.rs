@@ -91,7 +91,7 @@ impl Module {
     pub fn read_global<T: Pod>(&self, name: &str, start: usize, to: &mut [T]) -> Result<()> {
         let from = element::<T>(self.find_global(name)?, start, to.len())?;
         // Any launch may write a global, so this waits as a writer does.
-        let _claim = self.code.claim(Access::Write, WhenBusy::Wait)?;
+        let _access = self.code.host_access(Access::Write, WhenBusy::Wait)?;
         // SAFETY: the range lies within the global, and the module's launches have finished.
         unsafe { self.image.read(from, bytemuck::cast_slice_mut(to)) }
     }
@@ -111,7 +111,7 @@ impl Module {
             return Err(Error::Invalid("the global is a constant"));
         }
         let to = element::<T>(global, start, from.len())?;
-        let _claim = self.code.claim(Access::Write, WhenBusy::Wait)?;
+        let _access = self.code.host_access(Access::Write, WhenBusy::Wait)?;
         // SAFETY: the range lies within the global, and the module's launches have finished.
         unsafe { self.image.write(to, bytemuck::cast_slice(from)) }
     }

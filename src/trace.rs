@@ -27,6 +27,19 @@ pub struct Span {
 /// The [`Span`]s of work on [profiling](crate::QueueBuilder::profiling) queues.
 ///
 /// A queue remembers the times of one lap of its ring, so collect at least that often.
+///
+/// ```
+/// # use aql::{Agent, Grid, Trace};
+/// # let agent = Agent::best()?;
+/// let empty = agent.load(&aql_kernels::program())?.kernel("empty")?;
+/// let mut queue = agent.queue_builder().profiling(true).build()?;
+/// let mut trace = Trace::new();
+/// // The kernel does nothing.
+/// trace.collect(unsafe { queue.launch(&empty, Grid::SINGLE, ()) }?)?;
+/// let span = &trace.spans()[0];
+/// println!("{} took {:?}", span.name, span.end - span.start);
+/// # Ok::<(), aql::Error>(())
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
     spans: Vec<Span>,
@@ -48,8 +61,12 @@ impl Trace {
         Self::default()
     }
 
-    /// Waits for `last`, then adds it and all earlier work of its queue that is not yet here. The
-    /// queue must still exist.
+    /// Waits for `last`, then adds it and all earlier work of its queue that is not yet here.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Completion::wait`], and [`Error::Invalid`] if the queue is gone or is not
+    /// profiling.
     pub fn collect(&mut self, last: Completion) -> Result<()> {
         let collected = last.with_track(|track, last| self.collect_from(track, last))?;
         collected.ok_or(Error::Invalid(
@@ -108,32 +125,28 @@ impl Trace {
     }
 
     fn collect_from(&mut self, track: &Track, last: PacketIndex) -> Result<()> {
-        let labels = track.labels.as_ref().ok_or(Error::Invalid(
-            "the queue records no timestamps; build it with `profiling(true)`",
-        ))?;
-        track.wait_through(last)?;
+        if !track.is_profiling() {
+            return Err(Error::Invalid(
+                "the queue records no timestamps; build it with `profiling(true)`",
+            ));
+        }
+        track.wait_through(last, track.policy())?;
         let clock = track.agent().backend_with(Feature::Timestamps)?.clock()?;
         let (queue, names) = (self.source_of(track), Label::table());
         let (next, end) = (self.queues[queue].next, last.get() + 1);
-        let lap = track
-            .timeline
-            .published()
-            .get()
-            .saturating_sub(track.capacity.get() as u64);
+        let lap = (track.published().get()).saturating_sub(track.capacity().get() as u64);
         let first = lap.min(end).max(next);
         self.lost += first - next;
-        for index in (first..end).map(PacketIndex::new) {
-            let [start, end] = track.timeline.signal(index).timestamps();
-            let label = labels.get(index).filter(|&label| label != Label::BARRIER);
-            self.spans.extend(label.and_then(|label| {
-                Some(Span {
-                    name: names.get(label.position())?.clone(),
-                    queue,
-                    start: host_time(clock, start)?,
-                    end: host_time(clock, end)?,
-                })
-            }));
-        }
+        let timings = (first..end).filter_map(|index| track.timing(PacketIndex::new(index)));
+        let work = timings.filter(|&(label, _)| label != Label::BARRIER);
+        self.spans.extend(work.filter_map(|(label, [start, end])| {
+            Some(Span {
+                name: names.get(label.position())?.clone(),
+                queue,
+                start: host_time(clock, start)?,
+                end: host_time(clock, end)?,
+            })
+        }));
         self.queues[queue].next = end.max(next);
         Ok(())
     }

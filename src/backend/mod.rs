@@ -24,6 +24,9 @@ pub(crate) use queue::{Command, Copier, Dispatcher, Engine, QueueSpec};
 use crate::error::{Cause, Error, Result};
 use crate::kinds::{AgentKind, Selector};
 
+/// The fewest slots that every back end's ring can have.
+pub(crate) const SMALLEST_RING: usize = 64;
+
 /// Opens an agent. The error of one that is absent or unusable becomes `Error::NoAgent`.
 pub(crate) fn open(wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
     match wanted.kind() {

@@ -104,6 +104,13 @@ pub(crate) enum Command {
     },
 }
 
+/// A copy engine runs its commands in order, so of a barrier only the dependencies matter.
+impl From<Barrier> for Command {
+    fn from(barrier: Barrier) -> Self {
+        Self::Wait(barrier.dependencies)
+    }
+}
+
 /// The host's end of a copy queue. No method makes a syscall, takes a lock or allocates.
 pub(crate) trait Copier: Send + Sync {
     /// Whether `command` fits now. Any command must fit an idle queue.

@@ -4,7 +4,7 @@
 //! to write them and to record their use. For a tuple every walk unrolls into straight code.
 
 use crate::memory::{Buffer, Slice, SliceMut};
-use crate::runtime::Handle;
+use crate::runtime::{Handle, Resource, Touches, Use};
 use aql_packets::DeviceAddress;
 use aql_queue::Access;
 use bytemuck::Pod;
@@ -260,9 +260,36 @@ impl sealed::Arguments for ArgumentList<'_> {
     }
 }
 
+/// A launch's code, and the buffers among its arguments.
+pub(crate) struct LaunchResources<'a, A> {
+    pub(crate) code: &'a Resource,
+    pub(crate) arguments: &'a A,
+}
+
+impl<A: Arguments> Touches for LaunchResources<'_, A> {
+    #[inline(always)]
+    fn code(&self) -> Option<&Resource> {
+        Some(self.code)
+    }
+
+    #[inline(always)]
+    fn try_for_each<E>(
+        &self,
+        mut each: impl FnMut(&Resource, Use) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.arguments.visit(
+            #[inline(always)]
+            |part| match part.touches {
+                Some((buffer, access)) => each(buffer, access.into()),
+                None => Ok(()),
+            },
+        )
+    }
+}
+
 /// Calls `each` for every argument.
 #[inline(always)]
-pub(crate) fn for_each(arguments: &impl Arguments, mut each: impl FnMut(Part<'_>)) {
+pub(super) fn for_each(arguments: &impl Arguments, mut each: impl FnMut(Part<'_>)) {
     let Ok(()) = arguments.visit::<std::convert::Infallible>(
         #[inline(always)]
         |part| {

@@ -1,12 +1,15 @@
 //! Launches recorded once and submitted together.
 
-use super::{Arguments, Kernel, Launch, Needs, for_each};
+use super::arguments::Arguments;
+use super::grid::Launch;
+use super::held::HeldResources;
+use super::kernel::{Kernel, Needs};
 use crate::error::{Error, Result};
-use crate::runtime::{Agent, Handle};
+use crate::runtime::{Agent, Touches};
 use aql_packets::{DeviceAddress, KernelDispatch};
-use aql_queue::Access;
 use std::fmt;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 /// HSA's least alignment of a kernel's arguments.
 const ARGUMENT_ALIGN: usize = 16;
@@ -20,7 +23,27 @@ const ARGUMENT_ALIGN: usize = 16;
 ///
 /// Recording allocates only to grow, so a batch that is [cleared](Self::clear) and refilled soon
 /// stops doing so.
+///
+/// ```
+/// # use aql::{Agent, Grid};
+/// # let agent = Agent::best()?;
+/// let fill = agent.load(&aql_kernels::program())?.kernel("fill")?;
+/// let (mut queue, mut out) = (agent.queue()?, agent.buffer::<u32>(2)?);
+/// let mut batch = agent.batch();
+/// batch.push(&fill, Grid::SINGLE, (out.slice_mut(..1)?, 1u32, 1u32))?;
+/// let second = batch.push(&fill, Grid::SINGLE, (out.slice_mut(1..)?, 2u32, 1u32))?;
+///
+/// // Each step writes the one element of its slice.
+/// unsafe { queue.submit(&batch) }?;
+/// assert_eq!(out.to_vec()?, [1, 2]);
+///
+/// batch.set_arguments(second, (out.slice_mut(1..)?, 3u32, 1u32))?;
+/// unsafe { queue.submit(&batch) }?;
+/// assert_eq!(out.to_vec()?, [1, 3]);
+/// # Ok::<(), aql::Error>(())
+/// ```
 pub struct Batch {
+    recording: Recording,
     pub(crate) agent: Agent,
     /// Each step's packet, whose `kernarg` is an offset into `arguments`.
     pub(crate) packets: Vec<KernelDispatch>,
@@ -30,41 +53,39 @@ pub struct Batch {
     /// Whether the device can be given `arguments` as they lie, without a block for each step.
     pub(crate) is_packed: bool,
     pub(crate) needs: Needs,
-    /// Every buffer and module, once.
-    held: Vec<Held>,
-    /// What each step uses, in no order.
-    touches: Vec<Touch>,
+    held: HeldResources,
 }
 
-/// A launch's place in its [`Batch`].
+/// A launch's place in its [`Batch`], until that is [cleared](Batch::clear).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Step(usize);
-
-struct Held {
-    /// `None` once no step uses it; the place is then used again.
-    handle: Option<Handle>,
-    /// How many touches there are of each [`Access`].
-    touches: [usize; 2],
+pub struct Step {
+    recording: Recording,
+    index: usize,
 }
 
-struct Touch {
-    step: Step,
-    held: usize,
-    access: Access,
+/// Tells what a batch holds from what it held before it was cleared, and from every other batch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct Recording(u64);
+
+impl Recording {
+    fn new() -> Self {
+        static BEGUN: AtomicU64 = AtomicU64::new(0);
+        Self(BEGUN.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 impl Agent {
     /// An empty batch for this agent's queues.
     pub fn batch(&self) -> Batch {
         Batch {
+            recording: Recording::new(),
             agent: self.clone(),
             packets: Vec::new(),
             kernels: Vec::new(),
             arguments: Vec::new(),
             is_packed: true,
             needs: Needs::default(),
-            held: Vec::new(),
-            touches: Vec::new(),
+            held: HeldResources::default(),
         }
     }
 }
@@ -74,6 +95,10 @@ impl Batch {
     ///
     /// Steps may relax their fences towards one another. Whatever they say, the first acquires and
     /// the last releases against the whole system.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Launch`] if the arguments or the grid do not fit the kernel.
     pub fn push(
         &mut self,
         kernel: &Kernel,
@@ -82,7 +107,7 @@ impl Batch {
     ) -> Result<Step> {
         let launch = launch.into();
         let packet = kernel.check(self.agent.id(), launch, &arguments)?;
-        let (step, start) = (Step(self.len()), self.arguments.len());
+        let (index, start) = (self.len(), self.arguments.len());
         let size = kernel.argument_size().next_multiple_of(ARGUMENT_ALIGN);
         self.arguments.resize(start + size, 0);
         kernel.write_hidden(&mut self.arguments[start..], launch);
@@ -91,22 +116,26 @@ impl Batch {
         self.kernels.push(kernel.clone());
         self.is_packed &= kernel.packs_at(ARGUMENT_ALIGN);
         self.needs = self.needs.max(kernel.needs());
-        self.fill(step, kernel, &arguments);
-        Ok(step)
+        self.held.push_step(kernel.code());
+        self.fill(index, &arguments);
+        let recording = self.recording;
+        Ok(Step { recording, index })
     }
 
     /// Replaces the arguments of `step`, for submissions from now on.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Launch`] if they do not fit the step's kernel, and [`Error::Invalid`] if the step is
+    /// another batch's or from before [`clear`](Self::clear). The batch is then as it was.
     pub fn set_arguments(&mut self, step: Step, arguments: impl Arguments) -> Result<()> {
-        let kernel = self.kernels.get(step.0).cloned();
-        let kernel = kernel.ok_or(Error::Invalid("the batch has no such step"))?;
-        kernel.check_arguments(&arguments)?;
-        for old in self.touches.extract_if(.., |touch| touch.step == step) {
-            self.held[old.held].touches[old.access as usize] -= 1;
+        if step.recording != self.recording {
+            return Err(Error::Invalid(
+                "the step is of another batch, or from before this one was cleared",
+            ));
         }
-        self.fill(step, &kernel, &arguments);
-        for unused in self.held.iter_mut().filter(|held| held.touches == [0, 0]) {
-            unused.handle = None;
-        }
+        self.kernels[step.index].check_arguments(&arguments)?;
+        self.fill(step.index, &arguments);
         Ok(())
     }
 
@@ -122,13 +151,13 @@ impl Batch {
 
     /// Forgets every launch, lets go of its kernels and buffers, and keeps the storage.
     pub fn clear(&mut self) {
+        self.recording = Recording::new();
         self.packets.clear();
         self.kernels.clear();
         self.is_packed = true;
         self.arguments.clear();
         self.needs = Needs::default();
         self.held.clear();
-        self.touches.clear();
     }
 
     /// The arguments of `steps`, at least one, and the offset at which they start.
@@ -144,49 +173,17 @@ impl Batch {
         )
     }
 
-    /// Every buffer and module, with the most that any step does to it.
-    pub(crate) fn resources(&self) -> impl Iterator<Item = (&Handle, Access)> {
-        self.held.iter().filter_map(|held| {
-            let written = held.touches[Access::Write as usize] != 0;
-            let access = if written { Access::Write } else { Access::Read };
-            Some((held.handle.as_ref()?, access))
-        })
+    /// Every buffer and module.
+    pub(crate) fn resources(&self) -> &impl Touches {
+        &self.held
     }
 
-    fn fill(&mut self, step: Step, kernel: &Kernel, arguments: &impl Arguments) {
-        let packet = &self.packets[step.0];
-        let block = &mut self.arguments[packet.kernarg.get() as usize..][..kernel.argument_size()];
+    /// Gives the step at `index` its checked `arguments`.
+    fn fill(&mut self, index: usize, arguments: &impl Arguments) {
+        let (kernel, start) = (&self.kernels[index], self.packets[index].kernarg.get());
+        let block = &mut self.arguments[start as usize..][..kernel.argument_size()];
         kernel.write_parameters(block, arguments);
-        self.touch(step, kernel.code(), Access::Read);
-        for_each(arguments, |part| {
-            if let Some((handle, access)) = part.touches {
-                self.touch(step, handle, access);
-            }
-        });
-    }
-
-    fn touch(&mut self, step: Step, handle: &Handle, access: Access) {
-        let holds = |held: &Held| held.handle.as_ref().is_some_and(|held| held.is(handle));
-        let held = self
-            .held
-            .iter()
-            .rposition(holds)
-            .unwrap_or_else(|| self.hold(handle));
-        self.held[held].touches[access as usize] += 1;
-        self.touches.push(Touch { step, held, access });
-    }
-
-    fn hold(&mut self, handle: &Handle) -> usize {
-        let new = Held {
-            handle: Some(handle.clone()),
-            touches: [0, 0],
-        };
-        if let Some(vacant) = self.held.iter().position(|held| held.handle.is_none()) {
-            self.held[vacant] = new;
-            return vacant;
-        }
-        self.held.push(new);
-        self.held.len() - 1
+        self.held.set_buffers(index, arguments);
     }
 }
 

@@ -70,14 +70,14 @@ impl Kernel {
                 "`{name}` takes {size} bytes of arguments, and the limit is {MAX_ARGUMENT_SIZE}"
             )));
         }
-        let limits = code.agent.limits();
+        let limits = code.agent().limits();
         spec.max_workgroup_size = spec.max_workgroup_size.min(limits.workgroup_size);
         Ok(Self(Arc::new(Loaded {
             has_grid_rules: spec.short_group_ids
                 || spec.required_workgroup.is_some()
                 || spec.workgroups != Workgroups::MayBePartial,
             spec,
-            agent: code.agent.id(),
+            agent: code.agent().id(),
             code: code.clone(),
             code_epoch,
             packed_size: packed_size as usize,
@@ -358,7 +358,12 @@ impl Kernel {
     #[inline(always)]
     pub(crate) fn write_hidden(&self, block: &mut [u8], launch: Launch) {
         if block.len() > self.0.packed_size {
-            self.describe_launch(block, launch.grid, launch.group_memory);
+            // Made anew, so that the grid has to be in memory only if this branch is taken.
+            let grid = Grid {
+                dimensions: launch.grid.dimensions,
+                ..Grid::new(launch.grid.items, launch.grid.workgroup)
+            };
+            self.describe_launch(block, grid, launch.group_memory);
         }
     }
 

@@ -3,11 +3,11 @@
 mod arguments;
 mod batch;
 mod grid;
+mod held;
 mod kernel;
 
-pub(crate) use arguments::for_each;
+pub(crate) use arguments::LaunchResources;
 pub use arguments::{Argument, ArgumentList, Arguments, Indirect, Null, Packed};
-
 pub use batch::{Batch, Step};
 pub use grid::{Grid, Launch};
 pub use kernel::Kernel;

@@ -10,6 +10,7 @@ use bytemuck::Pod;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::RangeBounds;
+use std::time::Duration;
 
 /// Marks a [`Buffer`] that the host reaches only by copying.
 #[derive(Clone, Copy, Debug)]
@@ -37,6 +38,26 @@ pub type HostBuffer<T> = Buffer<T, Host>;
 /// Pass `&buffer` to a kernel that reads it and `&mut buffer` to one that writes it. The buffer
 /// records that use: host access waits for it, and if the buffer is dropped first, its memory is
 /// freed later. Tracking is by the whole buffer, whatever range was passed.
+///
+/// ```
+/// # let agent = aql::Agent::best()?;
+/// let mut buffer = agent.buffer::<u32>(4)?;
+/// buffer.write(1, &[5, 6])?;
+/// assert_eq!(buffer.to_vec()?, [0, 5, 6, 0]);
+/// # Ok::<(), aql::Error>(())
+/// ```
+///
+/// # Lost writes
+///
+/// If work that was to write a buffer never finishes, because its queue faulted or was
+/// [closed](crate::Queue::close) on a timeout, the buffer does not hold what was asked for. Reading
+/// it, viewing it and passing it to a kernel then give [`Error::Fault`], even after that queue is
+/// gone. Once the queue is gone, either of these makes the buffer usable again:
+///
+/// - one [`write`](Self::write), [copy](crate::CopyQueue::copy) or [fill](crate::CopyQueue::fill)
+///   of all of it;
+/// - [`accept_contents`](Self::accept_contents), for a kernel that is to write all of it. The
+///   library cannot tell that from one that adds to what is there.
 pub struct Buffer<T, M = Device> {
     pub(crate) handle: Handle,
     address: DeviceAddress,
@@ -45,7 +66,12 @@ pub struct Buffer<T, M = Device> {
 }
 
 impl Agent {
-    /// `len` zeroed elements in the device's own memory.
+    /// `len` zeroed elements in the device's own memory. [`Buffer`] has an example.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`], or [`Error::Setup`] if the driver refuses for another reason. The
+    /// other ways to make a buffer fail likewise.
     pub fn buffer<T: Pod>(&self, len: usize) -> Result<Buffer<T>> {
         Buffer::allocate(self, len, MemoryKind::Device)
     }
@@ -133,7 +159,7 @@ impl<T: Pod, M> Buffer<T, M> {
 
     /// The agent that owns the memory.
     pub fn agent(&self) -> &Agent {
-        &self.handle.agent
+        self.handle.agent()
     }
 
     /// A range for a kernel or a copy to read.
@@ -155,33 +181,88 @@ impl<T: Pod, M> Buffer<T, M> {
     }
 
     /// Waits for the work that writes the buffer, then fills `to` from element `start` on.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::OutOfRange`] if the buffer is too short.
+    /// - [`Error::Timeout`] if the work outlasts its queue's
+    ///   [timeout](crate::QueueBuilder::timeout).
+    /// - [`Error::Fault`] if that queue has faulted, or the buffer has [lost a write](#lost-writes).
     pub fn read(&self, start: usize, to: &mut [T]) -> Result<()> {
-        let from = self.element_address(start, to.len())?;
-        let _claim = self.handle.claim(Access::Read, WhenBusy::Wait)?;
-        if to.is_empty() {
-            return Ok(());
-        }
-        // SAFETY: the range is ours; the claim keeps out devices, and `&self` the host's writes.
-        unsafe {
-            self.handle
-                .memory()
-                .read(from, bytemuck::cast_slice_mut(to))
-        }
+        self.copy_out(start, to, WhenBusy::Wait)
     }
 
-    /// Waits for the work that uses the buffer, then copies `from` in from element `start` on.
-    pub fn write(&mut self, start: usize, from: &[T]) -> Result<()> {
-        let to = self.element_address(start, from.len())?;
-        let _claim = self.handle.claim(Access::Write, WhenBusy::Wait)?;
-        if from.is_empty() {
-            return Ok(());
-        }
-        // SAFETY: the range is ours; the claim keeps out devices, and `&mut self` the host.
-        unsafe { self.handle.memory().write(to, bytemuck::cast_slice(from)) }
+    /// Like [`read`](Self::read), but waits up to `timeout`.
+    pub fn read_timeout(&self, start: usize, to: &mut [T], timeout: Duration) -> Result<()> {
+        self.copy_out(start, to, WhenBusy::WaitFor(timeout))
     }
 
     /// Waits for the work that writes the buffer, then copies all of it out.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`read`](Self::read), and [`Error::OutOfMemory`] if the host has no room for it.
     pub fn to_vec(&self) -> Result<Vec<T>> {
+        self.copy_all_out(WhenBusy::Wait)
+    }
+
+    /// Like [`to_vec`](Self::to_vec), but waits up to `timeout`.
+    pub fn to_vec_timeout(&self, timeout: Duration) -> Result<Vec<T>> {
+        self.copy_all_out(WhenBusy::WaitFor(timeout))
+    }
+
+    /// Waits for the work that uses the buffer, then copies `from` in from element `start` on.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`read`](Self::read), except that a lost write is no obstacle.
+    pub fn write(&mut self, start: usize, from: &[T]) -> Result<()> {
+        let to = self.element_address(start, from.len())?;
+        let access = self.handle.host_access(Access::Write, WhenBusy::Wait)?;
+        if !from.is_empty() {
+            // SAFETY: the range is ours; `access` keeps out devices, and `&mut self` the host.
+            unsafe { self.handle.memory().write(to, bytemuck::cast_slice(from)) }?;
+        }
+        if from.len() == self.len {
+            access.accept_contents();
+        }
+        Ok(())
+    }
+
+    /// Waits for the work that uses the buffer, and then lets it be used as it is, although it has
+    /// [lost a write](#lost-writes). It fails as [`write`](Self::write) does.
+    pub fn accept_contents(&mut self) -> Result<()> {
+        let access = self.handle.host_access(Access::Write, WhenBusy::Wait)?;
+        access.accept_contents();
+        Ok(())
+    }
+
+    /// Whether any work that uses the buffer is unfinished. Work that met a fault stays so until
+    /// its queue is dropped, so do not loop on this: poll a [`Completion`](crate::Completion).
+    pub fn is_busy(&self) -> bool {
+        self.handle.is_busy()
+    }
+
+    /// Lets `peer`'s kernels and copies use the buffer in place. Needs
+    /// [`Feature::PeerAccess`](crate::Feature::PeerAccess).
+    pub fn share_with(&self, peer: &Agent) -> Result<()> {
+        self.agent().backend()?;
+        self.handle.share_with(peer)
+    }
+
+    fn copy_out(&self, start: usize, to: &mut [T], when_busy: WhenBusy) -> Result<()> {
+        let from = self.element_address(start, to.len())?;
+        let access = self.handle.host_access(Access::Read, when_busy)?;
+        access.check_contents()?;
+        if to.is_empty() {
+            return Ok(());
+        }
+        let to = bytemuck::cast_slice_mut(to);
+        // SAFETY: the range is ours; `access` keeps out devices, and `&self` the host's writes.
+        unsafe { self.handle.memory().read(from, to) }
+    }
+
+    fn copy_all_out(&self, when_busy: WhenBusy) -> Result<Vec<T>> {
         let mut elements = bytemuck::try_zeroed_vec(self.len).map_err(|()| {
             let kind = MemoryKind::Host;
             Error::OutOfMemory {
@@ -190,21 +271,8 @@ impl<T: Pod, M> Buffer<T, M> {
                 available: self.agent().budget(kind).map_or(0, |budget| budget.free),
             }
         })?;
-        self.read(0, &mut elements)?;
+        self.copy_out(0, &mut elements, when_busy)?;
         Ok(elements)
-    }
-
-    /// Whether any work that uses the buffer is unfinished. Work that met a fault stays so until
-    /// its queue is dropped, so do not loop on this: poll a [`Completion`](crate::Completion).
-    pub fn is_busy(&self) -> bool {
-        !self.handle.is_free_for(Access::Write)
-    }
-
-    /// Lets `peer`'s kernels and copies use the buffer in place. Needs
-    /// [`Feature::PeerAccess`](crate::Feature::PeerAccess).
-    pub fn share_with(&self, peer: &Agent) -> Result<()> {
-        self.agent().backend()?;
-        self.handle.share_with(peer)
     }
 
     pub(super) fn element_address(&self, start: usize, count: usize) -> Result<DeviceAddress> {

@@ -17,7 +17,16 @@ const BLOCK_ALIGN: usize = 256;
 /// allocation.
 ///
 /// A block comes back by itself once its buffer is dropped and its work has finished. The memory is
-/// freed when the pool and all of its buffers are gone. Each block costs 2 KiB of bookkeeping.
+/// freed when the pool and all of its buffers are gone. Each block costs 3 KiB of bookkeeping.
+///
+/// ```
+/// # let agent = aql::Agent::best()?;
+/// let mut pool = agent.host_pool(1024, 16)?;
+/// let mut small = pool.take::<u32>(3)?;
+/// small.write(0, &[1, 2, 3])?;
+/// assert_eq!(*small.view()?, [1, 2, 3]);
+/// # Ok::<(), aql::Error>(())
+/// ```
 pub struct Pool<M = Device> {
     blocks: Arc<[Handle]>,
     block_size: usize,
@@ -67,10 +76,14 @@ impl<M> Pool<M> {
         self.block_size
     }
 
-    /// A buffer of `len` elements, which hold whatever the block's last user left in them. With no
-    /// block free, the answer is [`Error::OutOfMemory`].
+    /// A buffer of `len` elements, which hold whatever the block's last user left in them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`] if no block is free, and [`Error::Invalid`] if the buffer would be
+    /// larger than one.
     pub fn take<T: Pod>(&mut self, len: usize) -> Result<Buffer<T, M>> {
-        self.blocks[0].agent.backend()?;
+        self.blocks[0].agent().backend()?;
         let requested = len.saturating_mul(size_of::<T>());
         if requested > self.block_size {
             return Err(Error::Invalid(

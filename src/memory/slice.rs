@@ -14,6 +14,8 @@ pub struct Slice<'b, T> {
     pub(crate) handle: &'b Handle,
     address: DeviceAddress,
     len: usize,
+    /// Whether it is all of its buffer.
+    pub(crate) is_whole: bool,
     element: PhantomData<fn() -> T>,
 }
 
@@ -47,6 +49,7 @@ impl<'b, T: Pod> Slice<'b, T> {
         Ok(Self {
             address: self.address.offset((range.start * size_of::<T>()) as u64),
             len: range.len(),
+            is_whole: self.is_whole && range.len() == self.len,
             ..self
         })
     }
@@ -66,6 +69,7 @@ impl<'b, T: Pod> Slice<'b, T> {
             handle: self.handle,
             address: self.address,
             len: bytes / size_of::<U>(),
+            is_whole: self.is_whole,
             element: PhantomData,
         })
     }
@@ -122,6 +126,7 @@ impl<'b, T: Pod, M> From<&'b Buffer<T, M>> for Slice<'b, T> {
             handle: &buffer.handle,
             address: buffer.address(),
             len: buffer.len(),
+            is_whole: true,
             element: PhantomData,
         }
     }

@@ -10,13 +10,14 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
+use std::time::Duration;
 
 /// A host buffer's elements, as a slice. While it lives, no device writes them.
 pub struct View<'b, T> {
     /// Not a reference, which would promise that the elements stay as they are until a function
     /// that was given the view returns, even if it drops the view and a batch then writes them.
     elements: NonNull<[T]>,
-    _claim: HostAccess<'b>,
+    _access: HostAccess<'b>,
     borrow: PhantomData<&'b [T]>,
 }
 
@@ -30,8 +31,26 @@ unsafe impl<T: Sync> Sync for View<'_, T> {}
 
 impl<T: Pod, M: HostVisible> Buffer<T, M> {
     /// Waits for the work that writes the buffer, then lends its elements.
+    ///
+    /// ```
+    /// # let agent = aql::Agent::best()?;
+    /// let mut buffer = agent.host_buffer::<u32>(3)?;
+    /// buffer.view_mut()?[1] = 5;
+    /// assert_eq!(*buffer.view()?, [0, 5, 0]);
+    /// # Ok::<(), aql::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Timeout`](crate::Error::Timeout) and [`Fault`](crate::Error::Fault), as for
+    /// [`read`](Self::read). The other views fail likewise.
     pub fn view(&self) -> Result<View<'_, T>> {
         self.lend(Access::Read, WhenBusy::Wait)
+    }
+
+    /// Like [`view`](Self::view), but waits up to `timeout`.
+    pub fn view_timeout(&self, timeout: Duration) -> Result<View<'_, T>> {
+        self.lend(Access::Read, WhenBusy::WaitFor(timeout))
     }
 
     /// Lends the elements, or says [`Busy`](crate::Error::Busy).
@@ -44,14 +63,21 @@ impl<T: Pod, M: HostVisible> Buffer<T, M> {
         self.lend_mut(WhenBusy::Wait)
     }
 
+    /// Like [`view_mut`](Self::view_mut), but waits up to `timeout`.
+    pub fn view_mut_timeout(&mut self, timeout: Duration) -> Result<ViewMut<'_, T>> {
+        self.lend_mut(WhenBusy::WaitFor(timeout))
+    }
+
     /// Lends the elements for writing, or says [`Busy`](crate::Error::Busy).
     pub fn try_view_mut(&mut self) -> Result<ViewMut<'_, T>> {
         self.lend_mut(WhenBusy::Refuse)
     }
 
     fn lend(&self, access: Access, when_busy: WhenBusy) -> Result<View<'_, T>> {
+        let access = self.handle.host_access(access, when_busy)?;
+        access.check_contents()?;
         Ok(View {
-            _claim: self.handle.claim(access, when_busy)?,
+            _access: access,
             elements: self.elements()?,
             borrow: PhantomData,
         })
@@ -75,7 +101,7 @@ impl<T> Deref for View<'_, T> {
 
     fn deref(&self) -> &[T] {
         // SAFETY: the elements are initialised and aligned. Earlier writers have finished; the
-        // buffer's borrow keeps out new launches that write, and the claim keeps out batches that do.
+        // buffer's borrow keeps out new launches that write, and `_access` keeps out batches that do.
         unsafe { self.elements.as_ref() }
     }
 }
@@ -90,7 +116,7 @@ impl<T> Deref for ViewMut<'_, T> {
 
 impl<T> DerefMut for ViewMut<'_, T> {
     fn deref_mut(&mut self) -> &mut [T] {
-        // SAFETY: as for a `View`, with an exclusive borrow and claim keeping out readers as well.
+        // SAFETY: as for a `View`, with an exclusive borrow and access keeping out readers as well.
         unsafe { self.0.elements.as_mut() }
     }
 }

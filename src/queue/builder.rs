@@ -1,8 +1,10 @@
 //! Making queues.
 
-use super::submit::QueueState;
-use super::{CopyQueue, Queue, SharedQueue};
-use crate::backend::QueueSpec;
+use super::copy::CopyQueue;
+use super::exclusive::Queue;
+use super::shared::SharedQueue;
+use super::state::QueueState;
+use crate::backend::{QueueSpec, SMALLEST_RING};
 use crate::error::{Error, Result};
 use crate::feature::Feature;
 use crate::kinds::Priority;
@@ -25,7 +27,11 @@ pub struct QueueBuilder {
 }
 
 impl Agent {
-    /// A queue for one thread at a time, with the default options.
+    /// A queue for one thread at a time, with the default options. [`Queue::launch`] has an example.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`QueueBuilder::build`].
     pub fn queue(&self) -> Result<Queue> {
         self.queue_builder().build()
     }
@@ -41,6 +47,13 @@ impl Agent {
     }
 
     /// The default options of a queue, to be changed.
+    ///
+    /// ```
+    /// # let agent = aql::Agent::best()?;
+    /// let queue = agent.queue_builder().capacity(4096).wait_when_full(true).build()?;
+    /// assert_eq!(queue.capacity(), 4096);
+    /// # Ok::<(), aql::Error>(())
+    /// ```
     pub fn queue_builder(&self) -> QueueBuilder {
         QueueBuilder {
             agent: self.clone(),
@@ -61,7 +74,7 @@ impl Agent {
 
 impl QueueBuilder {
     /// The slots in the ring: a power of two from 64 to 131,072. The default is 1,024. Each takes
-    /// 640 bytes of host memory, for its packet, signal and arguments.
+    /// 832 bytes of host memory, for its packet, signals and arguments.
     pub fn capacity(mut self, packets: u32) -> Self {
         self.capacity = packets;
         self
@@ -86,8 +99,8 @@ impl QueueBuilder {
         self
     }
 
-    /// How long any wait for the queue's work lasts, and dropping the queue. The default is 30
-    /// seconds.
+    /// How long any wait for the queue's work lasts. [Closing](Queue::close) or dropping the queue
+    /// counts it from the work's last progress. The default is 30 seconds.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.policy.timeout = timeout;
         self
@@ -109,8 +122,8 @@ impl QueueBuilder {
         self
     }
 
-    /// Has the device record when each launch starts and ends. Needs [`Feature::Timestamps`]. The
-    /// steps of a batch are then published one by one.
+    /// Has the device record when each launch starts and ends. Needs [`Feature::Timestamps`].
+    /// Each step of a batch then has a completion signal; its order and fences stay as they are.
     pub fn profiling(mut self, profiling: bool) -> Self {
         self.profiling = profiling;
         self
@@ -125,12 +138,19 @@ impl QueueBuilder {
     }
 
     /// Makes a queue for one thread at a time.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Invalid`] if an option is out of range, or [`Error::Unsupported`] if it needs a
+    ///   feature that the agent lacks.
+    /// - [`Error::Exhausted`] if the device has no queue left, or the process has 128 already.
+    /// - [`Error::OutOfMemory`], or [`Error::Setup`] if the driver refuses for another reason.
     pub fn build(&self) -> Result<Queue> {
         let (state, producer) = self.start()?;
         Ok(Queue { producer, state })
     }
 
-    /// Makes a queue for many threads at once.
+    /// Makes a queue for many threads at once. It fails as [`build`](Self::build) does.
     pub fn build_shared(&self) -> Result<SharedQueue> {
         let (state, producer) = self.start()?;
         let producer = producer.into();
@@ -142,7 +162,7 @@ impl QueueBuilder {
         QueueState::new(&self.agent, &spec, options)
     }
 
-    /// Makes a copy queue. Needs [`Feature::CopyEngine`].
+    /// Makes a copy queue. Needs [`Feature::CopyEngine`], and fails as [`build`](Self::build) does.
     pub fn build_copy(&self) -> Result<CopyQueue> {
         let (spec, options) = self.checked()?;
         CopyQueue::new(&self.agent, &spec, options)
@@ -150,7 +170,8 @@ impl QueueBuilder {
 
     /// The options for the back end, and those for following the queue's work.
     fn checked(&self) -> Result<(QueueSpec, TrackOptions)> {
-        let capacity = Capacity::new(self.capacity).filter(|c| (64..=131_072).contains(&c.get()));
+        let is_allowed = |slots: &Capacity| (SMALLEST_RING..=131_072).contains(&slots.get());
+        let capacity = Capacity::new(self.capacity).filter(is_allowed);
         let capacity = capacity.ok_or(Error::Invalid(
             "a queue's capacity must be a power of two from 64 to 131,072",
         ))?;

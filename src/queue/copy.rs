@@ -4,13 +4,16 @@ use crate::backend::{Command, Copier, Engine, QueueSpec};
 use crate::error::{Error, Fault, Result};
 use crate::feature::Feature;
 use crate::memory::{Slice, SliceMut};
-use crate::runtime::{Agent, Barriers, Completion, Handle, Label, Track, TrackOptions, TrackOwner};
+use crate::runtime::{
+    Agent, Completion, Label, Resource, Ring, Submitter, Touches, Track, TrackOptions, TrackOwner,
+    Use, WaitPolicy,
+};
+use crate::sync::{AtomicU64, Ordering};
 use aql_packets::{Barrier, DeviceAddress};
-use aql_queue::{Access, PacketIndex};
+use aql_queue::PacketIndex;
 use bytemuck::Pod;
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::{array, fmt};
 
 /// A queue of copies and fills, run in order by the device's copy engine while kernels run.
@@ -18,14 +21,58 @@ use std::{array, fmt};
 /// Like a launch, a copy makes no syscall, takes no lock and allocates nothing, and it waits on the
 /// device, without the host, for other queues' work that conflicts over its buffers. Uploads and
 /// downloads overlap each other if each has a queue of its own.
+///
+/// ```
+/// # let agent = aql::Agent::best()?;
+/// let (from, mut to) = (agent.host_buffer_from(&[1u32, 2, 3])?, agent.buffer(3)?);
+/// let mut copies = agent.copy_queue()?;
+/// copies.copy(&mut to, &from)?;
+/// copies.fill(to.slice_mut(2..)?, 0)?;
+/// assert_eq!(to.to_vec()?, [1, 2, 0]);
+/// # Ok::<(), aql::Error>(())
+/// ```
 pub struct CopyQueue {
-    writer: Writer,
-    track: TrackOwner,
+    ring: CommandRing,
+    owner: TrackOwner,
 }
 
-struct Writer {
+/// The host's end of a copy engine.
+struct CommandRing {
     copier: Box<dyn Copier>,
     engine: Arc<Counted>,
+}
+
+impl Ring for &mut CommandRing {
+    type Work = Command;
+    /// The command itself, because some engines take more room for a longer copy.
+    type Size = Command;
+
+    const EXCLUSIVE: bool = true;
+    const BARRIER_SIZE: Command = Command::Wait([DeviceAddress::new(1); Barrier::DEPENDENCIES]);
+
+    fn slots(_command: Command) -> usize {
+        1
+    }
+
+    fn has_room(&mut self, command: Command) -> bool {
+        self.copier.has_room(&command)
+    }
+
+    fn try_publish(
+        &mut self,
+        size: Command,
+        bound: PacketIndex,
+        fill: impl FnOnce(PacketIndex) -> (Command, DeviceAddress),
+    ) -> Option<PacketIndex> {
+        let index = PacketIndex::new(self.engine.published.load(Ordering::Relaxed));
+        (index < bound && self.has_room(size)).then(|| {
+            let (command, signal) = fill(index);
+            // SAFETY: the command's buffers and signals have recorded this use, which keeps them.
+            unsafe { self.copier.submit(&command, signal) };
+            (self.engine.published).store(index.get() + 1, Ordering::Release);
+            index
+        })
+    }
 }
 
 /// A copy engine, and the count of its commands, which stands in for an AQL queue's write index.
@@ -61,13 +108,20 @@ impl CopyQueue {
         let engine = Arc::new(Counted { engine, published });
         let published = NonNull::from(&engine.published);
         // SAFETY: the count is 0 and is part of the engine.
-        let track = unsafe { TrackOwner::new(agent, options, engine.clone(), published) }?;
-        let writer = Writer { copier, engine };
-        Ok(Self { writer, track })
+        let owner = unsafe { TrackOwner::new(agent, options, engine.clone(), published) }?;
+        let ring = CommandRing { copier, engine };
+        Ok(Self { ring, owner })
     }
 
     /// Copies `from` to `to`, which must be as long. Either may be in host or device memory, or a
     /// peer's that was [shared](crate::Buffer::share_with).
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Invalid`] if the lengths differ.
+    /// - [`Error::OtherAgent`] if a buffer is a peer's and was not shared.
+    /// - [`Error::Full`], [`Error::Timeout`] and [`Error::Fault`], as for a
+    ///   [launch](crate::Queue::launch).
     pub fn copy<'a, T: Pod>(
         &mut self,
         to: impl Into<SliceMut<'a, T>>,
@@ -84,11 +138,12 @@ impl CopyQueue {
             from: from.address(),
             bytes: (to.len() * size_of::<T>()) as u64,
         };
-        let buffers = [(from.handle, Access::Read), (to.handle, Access::Write)];
-        self.submitter().transfer(command, Label::COPY, &buffers)
+        let buffers = [(&**from.handle, Use::Read), written(to)];
+        self.transfer(command, Label::COPY, &buffers)
     }
 
-    /// Sets every element of `to` to `value`, which has 1, 2 or 4 bytes.
+    /// Sets every element of `to` to `value`, which has 1, 2 or 4 bytes. It fails as
+    /// [`copy`](Self::copy) does.
     pub fn fill<'a, T: Pod>(
         &mut self,
         to: impl Into<SliceMut<'a, T>>,
@@ -107,128 +162,85 @@ impl CopyQueue {
             pattern: array::from_fn(|byte| value[byte.wrapping_sub(start) % value.len()]),
             bytes: (to.len() * size_of::<T>()) as u64,
         };
-        self.submitter()
-            .transfer(command, Label::FILL, &[(to.handle, Access::Write)])
+        self.transfer(command, Label::FILL, &[written(to)])
     }
 
     /// As [`Queue::after`](crate::Queue::after).
     pub fn after(&mut self, completions: impl IntoIterator<Item = Completion>) -> Result<()> {
-        let mut queue = self.submitter();
-        queue.track.order_after_all(&mut queue, completions)
+        self.submitter().order_after_all(completions)
     }
 
     /// A completion for everything submitted so far.
     pub fn barrier(&mut self) -> Result<Completion> {
-        let mut queue = self.submitter();
-        queue.track.drain(&mut queue)
+        self.submitter().drain()
     }
 
     /// Waits for everything submitted so far.
     pub fn wait_idle(&self) -> Result<()> {
-        self.track.alive()?;
-        let last = self.track.timeline.published().get().checked_sub(1);
-        last.map_or(Ok(()), |last| {
-            self.track.wait_through(PacketIndex::new(last))
-        })
+        wait_idle(self.owner.track(), self.owner.track().policy())
+    }
+
+    /// As [`Queue::close`](crate::Queue::close).
+    pub fn close(mut self) -> Result<()> {
+        self.end()
     }
 
     /// As [`Queue::share_with`](crate::Queue::share_with).
     pub fn share_with(&self, peer: &Agent) -> Result<()> {
-        self.track.share_with(peer)
+        self.owner.track().share_with(peer)
     }
 
     /// The agent that does the copying.
     pub fn agent(&self) -> &Agent {
-        self.track.agent()
+        self.owner.track().agent()
     }
 
-    fn submitter(&mut self) -> Submitter<'_> {
-        Submitter {
-            track: &self.track,
-            writer: &mut self.writer,
-        }
-    }
-}
-
-/// A copy queue for the length of one call.
-struct Submitter<'q> {
-    track: &'q Track,
-    writer: &'q mut Writer,
-}
-
-impl Submitter<'_> {
     fn transfer(
         &mut self,
         command: Command,
         label: Label,
-        buffers: &[(&Handle, Access)],
+        buffers: &impl Touches,
     ) -> Result<Completion> {
-        let track = self.track;
-        track.alive()?;
-        if !buffers
-            .iter()
-            .all(|(buffer, _)| buffer.reachable_from(track.agent().id()))
-        {
-            return Err(Error::OtherAgent);
-        }
+        self.owner.alive()?;
+        let agent = self.agent().id();
+        buffers.try_for_each(|buffer, _| match buffer.reachable_from(agent) {
+            true => Ok(()),
+            false => Err(Error::OtherAgent),
+        })?;
         if let Command::Copy { bytes: 0, .. } | Command::Fill { bytes: 0, .. } = command {
-            return track.drain(self);
+            return self.barrier();
         }
-        for &(buffer, access) in buffers {
-            track.order_after_conflicts(self, buffer, access)?;
-        }
-        let index = self.reserve(&command)?;
-        let completion = track.arm(index, true, label);
-        for &(buffer, access) in buffers {
-            buffer
-                .uses
-                .record_exclusive(track.lane, track.stamp(index), access);
-        }
-        self.publish(index, &command, completion);
-        Ok(track.completion(index))
+        (self.submitter()).submit(command, label, true, buffers, |_| command)
     }
 
-    /// The next index, once its signal is free and `command` fits.
-    fn reserve(&mut self, command: &Command) -> Result<PacketIndex> {
-        let (track, copier) = (self.track, &mut self.writer.copier);
-        let (index, mut waiting_since) = (track.timeline.published(), None);
-        loop {
-            let bound = track.timeline.bound();
-            if index < bound && copier.has_room(command) {
-                return Ok(index);
-            }
-            let waiting = track.policy.when_full.then_some(&mut waiting_since);
-            track.make_room(1, bound, waiting, || copier.has_room(command))?;
-        }
+    fn submitter(&mut self) -> Submitter<'_, &mut CommandRing> {
+        let track = self.owner.track();
+        Submitter::new(track, &mut self.ring, track.policy())
     }
 
-    fn publish(&mut self, index: PacketIndex, command: &Command, signal: DeviceAddress) {
-        // SAFETY: the command's buffers and signals have recorded this use, which keeps them.
-        unsafe { self.writer.copier.submit(command, signal) };
-        self.writer
-            .engine
-            .published
-            .store(index.get() + 1, Ordering::Release);
+    fn end(&mut self) -> Result<()> {
+        // Every command has a signal, so those show all the progress that there is.
+        self.owner.close(wait_idle, PacketIndex::default)
     }
 }
 
-impl Barriers for Submitter<'_> {
-    fn barrier(&mut self, fill: &mut dyn FnMut(PacketIndex) -> Barrier) -> Result<PacketIndex> {
-        let widest = [self.track.signals.memory().address(); Barrier::DEPENDENCIES];
-        let index = self.reserve(&Command::Wait(widest))?;
-        let barrier = fill(index);
-        self.publish(
-            index,
-            &Command::Wait(barrier.dependencies),
-            barrier.completion,
-        );
-        Ok(index)
+/// The use that a copy or a fill makes of its destination.
+fn written<'a, T>(to: Slice<'a, T>) -> (&'a Resource, Use) {
+    match to.is_whole {
+        true => (to.handle, Use::Overwrite),
+        false => (to.handle, Use::Write),
     }
+}
+
+fn wait_idle(track: &Track, policy: &WaitPolicy) -> Result<()> {
+    track.alive()?;
+    let last = track.published().get().checked_sub(1).map(PacketIndex::new);
+    last.map_or(Ok(()), |last| track.wait_through(last, policy))
 }
 
 impl Drop for CopyQueue {
     fn drop(&mut self) {
-        self.track.drained = self.wait_idle().is_ok();
+        _ = self.end();
     }
 }
 
@@ -236,7 +248,7 @@ impl fmt::Debug for CopyQueue {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CopyQueue")
             .field("agent", &self.agent().selector())
-            .field("timeline", &self.track.timeline)
+            .field("timeline", self.owner.track())
             .finish()
     }
 }

@@ -1,6 +1,8 @@
 //! The receipt for submitted work.
 
-use super::{Track, Wait, WaitPolicy, lanes};
+use super::lanes;
+use super::track::Track;
+use super::wait::{Wait, WaitPolicy};
 use crate::error::Result;
 use aql_queue::{Lane, PacketIndex, Stamp};
 use std::time::Duration;
@@ -21,7 +23,7 @@ pub struct Completion {
 
 impl Track {
     #[inline(always)]
-    pub(crate) fn completion(&self, index: PacketIndex) -> Completion {
+    pub(super) fn completion(&self, index: PacketIndex) -> Completion {
         Completion {
             lane: self.lane,
             stamp: self.stamp(index),
@@ -52,6 +54,20 @@ impl Completion {
 
     /// Waits for the work, in the queue's [manner](crate::QueueBuilder::wait) and up to its
     /// [timeout](crate::QueueBuilder::timeout).
+    ///
+    /// ```
+    /// # let mut queue = aql::Agent::best()?.queue()?;
+    /// let done = queue.barrier()?;
+    /// done.wait()?;
+    /// assert!(done.poll()?);
+    /// # Ok::<(), aql::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// - [`Timeout`](crate::Error::Timeout) if the work is still running. It can be waited for again.
+    /// - [`Fault`](crate::Error::Fault) if it never will finish: its queue, or one that it waits
+    ///   for, has faulted or was abandoned.
     #[inline]
     pub fn wait(self) -> Result<()> {
         self.wait_as(|policy| policy)
@@ -71,7 +87,7 @@ impl Completion {
 
     #[inline]
     fn wait_as(self, adjust: impl FnOnce(WaitPolicy) -> WaitPolicy) -> Result<()> {
-        self.with_track(|track, index| track.wait_for(index, adjust(track.policy)))?;
+        self.with_track(|track, index| track.wait_for(index, &adjust(*track.policy())))?;
         Ok(())
     }
 

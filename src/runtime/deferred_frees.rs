@@ -2,35 +2,47 @@
 
 use super::lanes;
 use super::resource::Resource;
-use aql_queue::Access;
+use aql_queue::{Access, Lane, Stamp};
+use std::collections::BTreeMap;
 use std::mem;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Resources by the use that they wait for. A lane's stamps pass in order, so a sweep stops at the
+/// first that has not, however many are behind it.
+type Waiting = BTreeMap<Lane, BTreeMap<Stamp, Vec<Resource>>>;
 
 /// Holds dropped resources until their work has finished. The agent sweeps it whenever it
 /// allocates, loads or drops a queue, so that freeing never falls to a launch or a wait.
 #[derive(Default)]
-pub(super) struct DeferredFrees(Mutex<Vec<Arc<Resource>>>);
+pub(super) struct DeferredFrees(Mutex<Waiting>);
 
 impl DeferredFrees {
-    pub(super) fn defer(&self, resource: Arc<Resource>) {
-        let mut deferred = self.lock();
-        if !deferred
-            .last()
-            .is_some_and(|last| Arc::ptr_eq(last, &resource))
-        {
-            deferred.push(resource);
+    /// Frees `resource` now if no work can touch it, and otherwise keeps it.
+    pub(super) fn free(&self, resource: Resource) {
+        if let Some((lane, stamp)) = resource.history.unfinished_use() {
+            let mut waiting = self.lock();
+            let on_lane = waiting.entry(lane).or_default();
+            on_lane.entry(stamp).or_default().push(resource);
         }
     }
 
     /// Frees what no work can touch any more.
     pub(super) fn sweep(&self) {
-        let is_free = |resource: &mut Arc<Resource>| resource.is_free_for(Access::Write);
-        let free: Vec<_> = self.lock().extract_if(.., is_free).collect();
-        // Only now that the lock is released: freeing one resource may defer another.
-        drop(free);
+        while let Some(resources) = self.take_passed() {
+            // The lock is not held here, because dropping an import's owner may drop a buffer.
+            resources.into_iter().for_each(|each| self.free(each));
+        }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Arc<Resource>>> {
+    /// Takes out the resources of one stamp that has passed.
+    fn take_passed(&self) -> Option<Vec<Resource>> {
+        self.lock().iter_mut().find_map(|(&lane, on_lane)| {
+            let first = on_lane.first_entry()?;
+            lanes::has_passed(lane, *first.key()).then(|| first.remove())
+        })
+    }
+
+    fn lock(&self) -> MutexGuard<'_, Waiting> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
@@ -38,11 +50,15 @@ impl DeferredFrees {
 impl Drop for DeferredFrees {
     /// The agent's own queues have ended, so only a peer's can still be at work.
     fn drop(&mut self) {
-        for resource in self.lock().drain(..) {
-            let finished = resource.uses.conflicts(Access::Write).all(|(lane, stamp)| {
-                lanes::with_track(lane, stamp, |track, index| track.wait_through(index)).is_ok()
-            });
-            if !finished {
+        let by_lane = mem::take(&mut *self.lock()).into_values();
+        for resource in by_lane.flat_map(BTreeMap::into_values).flatten() {
+            let finishes = |(lane, stamp)| {
+                lanes::with_track(lane, stamp, |track, index| {
+                    track.wait_through(index, track.policy())
+                })
+                .is_ok()
+            };
+            if !resource.history.uses.conflicts(Access::Write).all(finishes) {
                 mem::forget(resource);
             }
         }

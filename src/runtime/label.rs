@@ -1,8 +1,11 @@
 //! Remembering what ran in each slot of a profiling queue, without a lock or an allocation.
 
+use super::track::Track;
+use crate::sync::{AtomicPtr, AtomicU64, Ordering, fence};
+use aql_doorbell::Signal;
 use aql_queue::{Capacity, PacketIndex};
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering, fence};
+use std::ptr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// A number that stands for a name.
@@ -43,33 +46,56 @@ impl Label {
     }
 }
 
-/// The label of each slot's latest work, with the low bits of that work's index.
-pub(crate) struct Labels {
-    slots: Box<[AtomicU64]>,
+/// What last ran in each slot of a queue.
+pub(super) struct Labels {
+    slots: Box<[Slot]>,
     capacity: Capacity,
+}
+
+#[derive(Default)]
+struct Slot {
+    /// The work's label, below the low bits of its index.
+    entry: AtomicU64,
+    /// Which of the slot's signals it used.
+    signal: AtomicPtr<Signal>,
 }
 
 impl Labels {
     pub(super) fn new(capacity: Capacity) -> Self {
-        let slots = (0..capacity.get()).map(|_| AtomicU64::new(0)).collect();
+        let slots = (0..capacity.get()).map(|_| Slot::default()).collect();
         Self { slots, capacity }
     }
 
-    pub(super) fn set(&self, index: PacketIndex, label: Label) {
-        let entry = Self::tag(index) | u64::from(label.0);
-        self.slots[self.capacity.slot(index)].store(entry, Ordering::Relaxed);
+    /// Notes the work at `index`, whose `signal` is one of the track's own and is about to be armed.
+    pub(super) fn set(&self, index: PacketIndex, label: Label, signal: &Signal) {
+        let (slot, signal) = (self.slot(index), ptr::from_ref(signal).cast_mut());
+        (slot.entry).store(tag(index) | u64::from(label.0), Ordering::Relaxed);
+        slot.signal.store(signal, Ordering::Release);
     }
 
-    /// The label of `index`, unless its slot has been used again. If it has not, whatever was read
-    /// from the slot's signal before this call belongs to `index` too.
-    pub(crate) fn get(&self, index: PacketIndex) -> Option<Label> {
+    fn slot(&self, index: PacketIndex) -> &Slot {
+        &self.slots[self.capacity.slot(index)]
+    }
+}
+
+fn tag(index: PacketIndex) -> u64 {
+    (index.get() + 1) << LABEL_BITS
+}
+
+impl Track {
+    pub(crate) fn is_profiling(&self) -> bool {
+        self.labels.is_some()
+    }
+
+    /// The label and the timestamps of the finished work at `index`, unless it was a raw packet or
+    /// its slot has been used again.
+    pub(crate) fn timing(&self, index: PacketIndex) -> Option<(Label, [u64; 2])> {
+        let slot = self.labels.as_ref()?.slot(index);
+        // SAFETY: the pointer is null or to one of the signals that this track keeps.
+        let ticks = unsafe { slot.signal.load(Ordering::Relaxed).as_ref() }?.timestamps();
+        // If later work has changed the pointer or the timestamps, we now see its entry too.
         fence(Ordering::Acquire);
-        let entry = self.slots[self.capacity.slot(index)].load(Ordering::Relaxed);
-        let label = entry ^ Self::tag(index);
-        (label >> LABEL_BITS == 0).then_some(Label(label as u32))
-    }
-
-    fn tag(index: PacketIndex) -> u64 {
-        (index.get() + 1) << LABEL_BITS
+        let label = slot.entry.load(Ordering::Relaxed) ^ tag(index);
+        (label >> LABEL_BITS == 0).then_some((Label(label as u32), ticks))
     }
 }

@@ -3,8 +3,10 @@
 //! A pending future leaves its waker with the agent's reactor and asks for an interrupt. The
 //! reactor's thread sleeps on the agent's event and wakes those whose work has ended.
 
-use super::wait::sleep_slice;
-use super::{Agent, Completion, Track};
+use super::agent::Agent;
+use super::completion::Completion;
+use super::track::Track;
+use super::wait::PACE;
 use crate::backend::EventAge;
 use crate::error::{Cause, Error, Result};
 use aql_queue::{Lane, PacketIndex, Stamp};
@@ -84,8 +86,8 @@ impl Reactor {
             since: Instant::now(),
             wakers: Vec::new(),
         });
-        if pending.since.elapsed() >= track.policy.timeout {
-            return Err(Error::Timeout(track.policy.timeout));
+        if pending.since.elapsed() >= track.policy().timeout {
+            return Err(Error::Timeout(track.policy().timeout));
         }
         if !pending.wakers.iter().any(|known| known.will_wake(waker)) {
             pending.wakers.push(waker.clone());
@@ -128,14 +130,14 @@ impl Shared {
             let Round { wake, sleep } = state.look(!woken);
             state.dozing = sleep
                 .as_ref()
-                .is_some_and(|(_, waited)| sleep_slice(*waited) > sleep_slice(Duration::ZERO));
+                .is_some_and(|(_, waited)| PACE.nap(*waited) > PACE.shortest_nap);
             drop(state);
             wake.into_iter().for_each(Waker::wake);
             if let Some((agent, waited)) = sleep
                 && let Ok(backend) = agent.backend()
             {
                 let age_before = age;
-                backend.sleep(&mut age, sleep_slice(waited));
+                backend.sleep(&mut age, PACE.nap(waited));
                 woken = age != age_before;
             }
         }
@@ -164,7 +166,7 @@ impl State {
                     }?;
                 }
                 track.alive()?;
-                if waited >= track.policy.timeout {
+                if waited >= track.policy().timeout {
                     round.wake.append(&mut pending.wakers);
                 }
                 let (_, youngest) = round

@@ -1,27 +1,34 @@
 //! Memory together with the record of who uses it.
 
 use super::agent::{Agent, AgentId};
+use super::grow_only::GrowOnly;
+use super::history::{History, Use};
+use super::host_access::{Accesses, WhenBusy};
 use super::import_owner::ImportOwner;
-use super::lanes;
 use crate::backend::{Image, Memory};
 use crate::error::{Error, Result};
 use crate::feature::Feature;
-use aql_queue::{Access, Uses};
+use aql_queue::Access;
+use std::convert::Infallible;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
-use std::sync::atomic::{AtomicUsize, Ordering, fence};
-use std::sync::{Arc, OnceLock};
-use std::{fmt, iter, mem};
+use std::sync::Arc;
+use std::{fmt, ptr};
 
-/// A buffer's or a module's memory, and what has used it.
+/// A buffer's or a module's memory, and what has used it. The fields that every launch reads come
+/// first.
 #[repr(C)]
 pub(crate) struct Resource {
     owner: AgentId,
-    pub(crate) uses: Uses,
-    /// How many host accesses are under way, by [`Access`].
-    claims: [AtomicUsize; 2],
-    peers: OnceLock<Box<Peer>>,
+    /// The host's accesses that are under way.
+    pub(super) host: Accesses,
+    /// The batches with this resource that are being submitted.
+    pub(super) batches: Accesses,
+    pub(super) history: History,
+    /// The other agents whose work may use it.
+    peers: GrowOnly<AgentId>,
     contents: Contents,
-    /// What imported memory belongs to. It goes after the device's mapping.
+    /// What imported memory belongs to. It is dropped after the device's mapping.
     import_owner: Option<ImportOwner>,
 }
 
@@ -32,13 +39,48 @@ enum Contents {
     Image(#[expect(dead_code, reason = "it is only kept loaded")] Arc<dyn Image>),
 }
 
-/// A list that only grows, so that a launch can walk it without a lock.
-struct Peer {
-    id: AgentId,
-    next: OnceLock<Box<Peer>>,
+/// Tells a resource from all others that are alive.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct ResourceId(usize);
+
+/// The resources of one piece of work.
+pub(crate) trait Touches {
+    /// Calls `each` for every resource, until it fails.
+    fn try_for_each<E>(&self, each: impl FnMut(&Resource, Use) -> Result<(), E>) -> Result<(), E>;
+
+    /// One more resource, which no work ever writes. It has to be kept alive but needs no ordering.
+    #[inline(always)]
+    fn code(&self) -> Option<&Resource> {
+        None
+    }
+
+    #[inline(always)]
+    fn for_each(&self, mut each: impl FnMut(&Resource, Use)) {
+        let Ok(()) = self.try_for_each::<Infallible>(
+            #[inline(always)]
+            |resource, how| {
+                each(resource, how);
+                Ok(())
+            },
+        );
+    }
+}
+
+impl<const N: usize> Touches for [(&Resource, Use); N] {
+    fn try_for_each<E>(
+        &self,
+        mut each: impl FnMut(&Resource, Use) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.iter()
+            .try_for_each(|&(resource, how)| each(resource, how))
+    }
 }
 
 impl Resource {
+    pub(crate) fn id(&self) -> ResourceId {
+        ResourceId(ptr::from_ref(self).addr())
+    }
+
     /// The memory of a buffer, or of a queue's signals.
     pub(crate) fn memory(&self) -> &dyn Memory {
         match &self.contents {
@@ -55,57 +97,30 @@ impl Resource {
 
     #[cold]
     fn shared_with(&self, agent: AgentId) -> bool {
-        iter::successors(self.peers.get(), |peer| peer.next.get()).any(|peer| peer.id == agent)
+        self.peers.iter().any(|&peer| peer == agent)
     }
 
     pub(crate) fn share_with(&self, agent: &Agent) -> Result<()> {
-        let id = agent.id();
-        if self.reachable_from(id) {
-            return Ok(());
+        if !self.reachable_from(agent.id()) {
+            let backend = agent.backend_with(Feature::PeerAccess)?;
+            backend.reach(self.memory())?;
+            self.peers.push(agent.id());
         }
-        agent
-            .backend_with(Feature::PeerAccess)?
-            .reach(self.memory())?;
-        let mut link = &self.peers;
-        loop {
-            let next = OnceLock::new();
-            let peer = link.get_or_init(|| Box::new(Peer { id, next }));
-            if peer.id == id {
-                return Ok(());
-            }
-            link = &peer.next;
-        }
+        Ok(())
     }
 
-    /// Whether all tracked work that conflicts with `access` has finished.
-    pub(crate) fn is_free_for(&self, access: Access) -> bool {
-        let mut conflicts = self.uses.conflicts(access);
-        conflicts.all(|(lane, stamp)| lanes::has_passed(lane, stamp))
+    /// Whether any work that uses it is unfinished, or is being submitted.
+    pub(crate) fn is_busy(&self) -> bool {
+        self.batches.conflict_with(Access::Write) || self.history.unfinished_use().is_some()
     }
-
-    /// Whether a host access that conflicts with `access` is under way.
-    ///
-    /// A launch borrows its buffers, so the compiler rules that out. A batch does not: it records
-    /// its uses, fences, and asks this. Either it sees the claim, or the claim sees its uses.
-    pub(crate) fn is_claimed_against(&self, access: Access) -> bool {
-        let claimed = |access| self.claims[access as usize].load(Ordering::Acquire) != 0;
-        claimed(Access::Write) || access == Access::Write && claimed(Access::Read)
-    }
-}
-
-/// Whether a host access waits for the device or says that it is busy.
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum WhenBusy {
-    Wait,
-    Refuse,
 }
 
 /// Shared ownership of a [`Resource`], whose memory is freed only when no work can touch it.
 #[derive(Clone)]
 pub(crate) struct Handle {
-    resource: Arc<Resource>,
-    pub(crate) agent: Agent,
-    /// The blocks of the pool that this one was taken from. They outlive it and do its freeing.
+    resource: ManuallyDrop<Arc<Resource>>,
+    agent: Agent,
+    /// The blocks of the pool that this one was taken from. They outlive it, and so do its freeing.
     pool: Option<Arc<[Handle]>>,
 }
 
@@ -130,17 +145,24 @@ impl Handle {
     fn holding(agent: &Agent, contents: Contents, import_owner: Option<ImportOwner>) -> Self {
         let resource = Arc::new(Resource {
             owner: agent.id(),
-            uses: Uses::new(),
-            claims: Default::default(),
-            peers: OnceLock::new(),
+            host: Accesses::default(),
+            batches: Accesses::default(),
+            history: History::new(),
+            peers: GrowOnly::new(),
             contents,
             import_owner,
         });
         Self {
-            resource,
+            resource: ManuallyDrop::new(resource),
             agent: agent.clone(),
             pool: None,
         }
+    }
+
+    /// The agent that owns the memory.
+    #[inline(always)]
+    pub(crate) fn agent(&self) -> &Agent {
+        &self.agent
     }
 
     /// A handle to one of a pool's blocks, if it has no other and no work uses it. One thread at a
@@ -150,16 +172,14 @@ impl Handle {
         if Arc::strong_count(&block.resource) != 1 {
             return None;
         }
-        // The last holder's drop released the count, after it had recorded its uses.
-        fence(Ordering::Acquire);
-        if !block.is_free_for(Access::Write) {
+        // The last holder recorded its uses, and then released the count by dropping its handle.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
+        if block.is_busy() {
             return None;
         }
-        // It may have forgotten a view.
-        block
-            .claims
-            .iter()
-            .for_each(|claims| claims.store(0, Ordering::Relaxed));
+        // The last holder may have forgotten a view. And a new buffer promises no contents.
+        block.host.clear();
+        block.accept_contents();
         let mut taken = block.clone();
         taken.pool = Some(pool.clone());
         Some(taken)
@@ -169,33 +189,17 @@ impl Handle {
         self.pool.is_some()
     }
 
-    /// Takes the memory for the host, once conflicting work has finished.
-    pub(crate) fn claim(&self, access: Access, when_busy: WhenBusy) -> Result<HostAccess<'_>> {
-        self.agent.backend()?;
-        let count = &self.claims[access as usize];
-        count.fetch_add(1, Ordering::Relaxed);
-        let claim = HostAccess(count);
-        fence(Ordering::SeqCst);
-        for (lane, stamp) in self.uses.conflicts(access) {
-            lanes::with_track(lane, stamp, |track, index| match when_busy {
-                WhenBusy::Wait => track.wait_through(index),
-                WhenBusy::Refuse if track.has_passed(index) => Ok(()),
-                WhenBusy::Refuse => track.check_health().and(Err(Error::Busy)),
-            })?;
+    /// Forgets any lost write. No work may be using the resource.
+    pub(super) fn accept_contents(&self) {
+        if self.history.lost_write().is_some() {
+            self.history.supersede(|_, _| true);
         }
-        Ok(claim)
-    }
-
-    /// Whether both stand for one resource.
-    pub(crate) fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.resource, &other.resource)
     }
 
     /// Waits for all work, and takes the owner out if no other handle exists. This handle must then
     /// be dropped before the owner is used.
     pub(crate) fn take_import_owner(&mut self) -> Result<ImportOwner> {
-        drop(self.claim(Access::Write, WhenBusy::Wait)?);
-        self.agent.free_finished();
+        (self.host_access(Access::Write, WhenBusy::Wait)?).check_contents()?;
         let resource = Arc::get_mut(&mut self.resource).ok_or(Error::Busy)?;
         resource
             .import_owner
@@ -214,12 +218,15 @@ impl Deref for Handle {
 }
 
 impl Drop for Handle {
-    /// Work is recorded only through a live handle, so the last use is seen by some handle's drop.
+    /// Work is recorded only through a live handle, so the last one to go sees every use.
     fn drop(&mut self) {
-        if self.agent.backend().is_err() {
-            mem::forget(self.resource.clone());
-        } else if !self.is_pooled() && !self.is_free_for(Access::Write) {
-            self.agent.deferred_frees().defer(self.resource.clone());
+        if self.agent.has_forked() {
+            return;
+        }
+        // SAFETY: this is the field's last use.
+        let resource = unsafe { ManuallyDrop::take(&mut self.resource) };
+        if let Some(resource) = Arc::into_inner(resource) {
+            self.agent.deferred_frees().free(resource);
         }
     }
 }
@@ -227,17 +234,7 @@ impl Drop for Handle {
 impl fmt::Debug for Handle {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Handle")
-            .field("uses", &self.uses)
+            .field("uses", &self.history)
             .finish_non_exhaustive()
-    }
-}
-
-/// A host access under way.
-#[derive(Debug)]
-pub(crate) struct HostAccess<'r>(&'r AtomicUsize);
-
-impl Drop for HostAccess<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Release);
     }
 }

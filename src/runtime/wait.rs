@@ -1,22 +1,32 @@
 //! Waiting for a device: spinning, sleeping, and never outliving a fault.
 
-use super::{Track, lanes};
+use super::order::has_stopped_watching;
+use super::track::Track;
 use crate::backend::EventAge;
 use crate::error::{Error, Result};
+use aql_doorbell::{Pace, Signal};
 use aql_queue::PacketIndex;
 use std::hint;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-/// Polls between two looks at the clock and at the fault words.
-const SPINS: u32 = 512;
+/// A wait spins for many times the cost of a sleep and its interrupt, and then sleeps.
+///
+/// An interrupt normally ends the sleep. But it is asked for after the packet was published, and
+/// firmware is not known to look that late. So the sleeps are short enough that a lost interrupt
+/// costs only a share of the wait.
+pub(super) const PACE: Pace = Pace {
+    poll_time: Duration::from_micros(200),
+    nap_divisor: 8,
+    shortest_nap: Duration::from_millis(1),
+    longest_nap: Duration::from_millis(100),
+};
 
-/// How many slots a wait for room hopes to find free, and its pause between two looks.
+/// A thread that waits for room goes on at once only if this many slots have come free, and else
+/// pauses for this many spins. If it took each slot as soon as that was free, it and the device
+/// would take the same cache lines from each other all the time.
 const ROOM_AHEAD: u64 = 32;
 const ROOM_SPINS: u32 = 128;
-
-/// How long a wait spins before it sleeps: about the cost of a sleep and its interrupt, many times.
-const SPIN_TIME: Duration = Duration::from_micros(200);
 
 /// How long a queue may make no progress before a wait that does not sleep asks the driver why.
 const STALL_TIME: Duration = Duration::from_secs(1);
@@ -37,7 +47,15 @@ pub enum Wait {
 pub(crate) struct WaitPolicy {
     pub(crate) mode: Wait,
     pub(crate) timeout: Duration,
+    /// Whether submitting to a full queue waits, or says [`Error::Full`].
     pub(crate) when_full: bool,
+}
+
+impl WaitPolicy {
+    pub(crate) fn waiting_when_full(self) -> Self {
+        let when_full = true;
+        Self { when_full, ..self }
+    }
 }
 
 /// Since when a queue has finished nothing.
@@ -57,7 +75,7 @@ impl Stall {
     }
 
     /// True once for each [`STALL_TIME`] in which `retired` stays the same.
-    fn is_due(&self, retired: PacketIndex) -> bool {
+    pub(super) fn is_due(&self, retired: PacketIndex) -> bool {
         let now = self.origin.elapsed().as_millis() as u64;
         let moved = self.retired.load(Ordering::Acquire) != retired.get();
         let waited = now.saturating_sub(self.since_ms.load(Ordering::Relaxed));
@@ -70,90 +88,80 @@ impl Stall {
     }
 }
 
-/// How long to sleep at once, having waited for `waited`.
-///
-/// An interrupt normally ends the sleep. But it is asked for after the packet was published, and
-/// firmware is not known to look that late, so a lost one must cost only a share of the wait.
-pub(super) fn sleep_slice(waited: Duration) -> Duration {
-    (waited / 8).clamp(Duration::from_millis(1), Duration::from_millis(100))
-}
-
 impl Track {
-    /// Looks for a fault while work is unfinished: in memory, and by syscall if the queue stalls.
-    pub(crate) fn check_health(&self) -> Result<()> {
-        self.check()?;
-        if self.stall.is_due(self.timeline.retire(PacketIndex::MAX)) {
-            self.query()?;
-        }
-        Ok(())
-    }
-
     /// Waits for the work at `index` alone.
     #[inline]
-    pub(super) fn wait_for(&self, index: PacketIndex, policy: WaitPolicy) -> Result<()> {
+    pub(super) fn wait_for(&self, index: PacketIndex, policy: &WaitPolicy) -> Result<()> {
         self.wait_on_timeline(policy, || self.timeline.is_complete(index), || index)
     }
 
     /// Waits for the work at `index` and all before it.
-    pub(crate) fn wait_through(&self, index: PacketIndex) -> Result<()> {
-        let blocker = || {
-            let last_is_done = self.timeline.is_complete(index);
-            if last_is_done {
-                self.timeline.retired()
-            } else {
-                index
-            }
+    pub(crate) fn wait_through(&self, index: PacketIndex, policy: &WaitPolicy) -> Result<()> {
+        // Work may finish out of order. Once `index` has, the oldest is the one to wake for.
+        let blocker = || match self.timeline.is_complete(index) {
+            true => self.timeline.retired(),
+            false => index,
         };
-        self.wait_on_timeline(self.policy, || self.has_passed(index), blocker)
+        self.wait_on_timeline(policy, || self.has_passed(index), blocker)
     }
 
-    /// Frees signals and arguments after `packets` did not fit before `bound`, which is the
-    /// timeline's or none. If none come free, says that the queue is full; or, given `waiting_since`,
-    /// waits for them and until the ring `has_room`. `Ok` means: try again.
+    /// Waits until `signal`, which is this agent's, is 0 or less.
+    #[inline]
+    pub(crate) fn wait_for_signal(&self, signal: &Signal) -> Result<()> {
+        let mut listened = false;
+        let listen = || {
+            listened = true;
+            signal.request_interrupt(self.agent().description().interrupt);
+        };
+        self.wait_until(self.policy(), || signal.value() <= 0, listen)?;
+        if listened {
+            // The interrupt has woken every thread that slept on the signal.
+            signal.cancel_interrupt();
+        }
+        Ok(())
+    }
+
+    /// Frees signals and arguments after `slots` did not fit before `bound`, which is the timeline's
+    /// or none. If none come free, says that the queue is full; or, if `policy` says so, waits for
+    /// them and until the ring `has_room`. `Ok` means: try again.
     #[cold]
-    pub(crate) fn make_room(
+    pub(super) fn make_room(
         &self,
-        packets: usize,
+        slots: usize,
         bound: PacketIndex,
-        waiting_since: Option<&mut Option<Instant>>,
+        policy: &WaitPolicy,
+        waiting_since: &mut Option<Instant>,
         mut has_room: impl FnMut() -> bool,
     ) -> Result<()> {
         let reclaim = || match bound {
             PacketIndex::MAX => bound,
-            _ => self.timeline.reclaim(packets, lanes::has_passed),
+            _ => self.timeline.reclaim(slots, has_stopped_watching),
         };
-        // One who waits anyway lets the device get ahead. Taking each slot as it comes free would
-        // have the two fight over every cache line.
-        let enough = if waiting_since.is_some() {
-            ROOM_AHEAD
-        } else {
-            1
-        };
+        let enough = if policy.when_full { ROOM_AHEAD } else { 1 };
         if reclaim().get() - bound.get() >= enough {
             return Ok(());
         }
-        let wanted = || self.timeline.published().after(packets);
-        // Trying again whenever the queue is full is a wait too, and must not outlive a fault.
+        // A caller that tries again after every `Full` is waiting too, and must learn of a fault.
         self.check_health()?;
-        let Some(started) = waiting_since else {
+        if !policy.when_full {
             return Err(Error::Full);
-        };
-        let timeout = self.policy.timeout;
-        if started.get_or_insert_with(Instant::now).elapsed() > timeout {
-            return Err(Error::Timeout(timeout));
+        }
+        // On a shared queue, other threads can take the room again and again.
+        if waiting_since.get_or_insert_with(Instant::now).elapsed() > policy.timeout {
+            return Err(Error::Timeout(policy.timeout));
         }
         let ready = || {
             (0..ROOM_SPINS).for_each(|_| hint::spin_loop());
-            wanted() <= reclaim() && has_room()
+            self.published().after(slots) <= reclaim() && has_room()
         };
-        self.wait_on_timeline(self.policy, ready, || self.timeline.retired())
+        self.wait_on_timeline(policy, ready, || self.timeline.retired())
     }
 
     /// Waits until `ready`. `blocker` names the work whose completion is worth waking for.
     #[inline]
     fn wait_on_timeline(
         &self,
-        policy: WaitPolicy,
+        policy: &WaitPolicy,
         ready: impl FnMut() -> bool,
         blocker: impl Fn() -> PacketIndex,
     ) -> Result<()> {
@@ -167,64 +175,56 @@ impl Track {
 
     /// Waits until `ready`, a fault or the timeout. `listen` asks for an interrupt.
     #[inline]
-    pub(crate) fn wait_until(
+    pub(super) fn wait_until(
         &self,
-        policy: WaitPolicy,
+        policy: &WaitPolicy,
         mut ready: impl FnMut() -> bool,
         mut listen: impl FnMut(),
     ) -> Result<()> {
-        if spin(&mut ready) {
-            return Ok(());
-        }
+        let poll_time = match policy.mode {
+            Wait::Sleep => PACE.poll_time,
+            Wait::Spin => Duration::MAX,
+        };
+        let (mut started, mut age) = (None, EventAge::FIRST);
+        let waited = Pace { poll_time, ..PACE }.wait_until(
+            &mut ready,
+            || started.get_or_insert_with(Instant::now).elapsed(),
+            |waited, nap, ready| {
+                let left = self.time_left(policy.timeout, waited)?;
+                nap.map_or(Ok(()), |nap| {
+                    listen();
+                    self.sleep_unless(ready, &mut age, nap.min(left))
+                })
+            },
+        );
         // Work that finished before the fault has finished all the same.
-        let waited = self.wait_long(policy, &mut ready, &mut listen);
         waited.or_else(|error| if ready() { Ok(()) } else { Err(error) })
     }
 
-    fn wait_long(
-        &self,
-        policy: WaitPolicy,
-        mut ready: &mut dyn FnMut() -> bool,
-        listen: &mut dyn FnMut(),
-    ) -> Result<()> {
-        let (started, mut age) = (Instant::now(), EventAge::FIRST);
-        loop {
-            self.check_health()?;
-            let waited = started.elapsed();
-            let Some(left) = policy.timeout.checked_sub(waited) else {
-                self.query()?;
-                return Err(Error::Timeout(policy.timeout));
-            };
-            if policy.mode == Wait::Spin || waited < SPIN_TIME {
-                if spin(&mut ready) {
-                    return Ok(());
-                }
-                continue;
-            }
-            listen();
-            if ready() {
-                return Ok(());
-            }
-            let age_before = age;
-            self.agent()
-                .backend()?
-                .sleep(&mut age, sleep_slice(waited).min(left));
-            if ready() {
-                return Ok(());
-            }
-            if age == age_before {
-                self.query()?;
-            }
+    /// How much longer a wait may go on, or why it may not.
+    fn time_left(&self, timeout: Duration, waited: Duration) -> Result<Duration> {
+        self.check_health()?;
+        if waited < timeout {
+            return Ok(timeout - waited);
         }
+        self.query().and(Err(Error::Timeout(timeout)))
     }
-}
 
-#[inline]
-fn spin(ready: &mut impl FnMut() -> bool) -> bool {
-    (0..SPINS).any(|_| {
-        ready() || {
-            hint::spin_loop();
-            false
+    /// Sleeps until an interrupt, or for `nap`. If none came, that may be because of a fault.
+    fn sleep_unless(
+        &self,
+        ready: &mut dyn FnMut() -> bool,
+        age: &mut EventAge,
+        nap: Duration,
+    ) -> Result<()> {
+        if ready() {
+            return Ok(());
         }
-    })
+        let age_before = *age;
+        self.agent().backend()?.sleep(age, nap);
+        if *age == age_before && !ready() {
+            self.query()?;
+        }
+        Ok(())
+    }
 }

@@ -1,7 +1,7 @@
 //! The device's times for each launch and copy.
 
 use crate::rig::{Gate, MOMENT, Rig};
-use aql::{Error, Grid, Launch, Span, Trace};
+use aql::{Error, Grid, Span, Trace};
 use serde_json::Value;
 use std::time::{Duration, Instant};
 
@@ -102,14 +102,9 @@ fn each_step_of_a_batch_is_timed_and_late_ones_are_counted_as_lost() {
     queue.prepare(&rig.kernel("count")).unwrap();
     let mut trace = Trace::new();
     trace.collect(queue.barrier().unwrap()).unwrap();
-    for step in 0..100 {
-        batch
-            .push(
-                &rig.kernel("count"),
-                Launch::new(Grid::SINGLE).barrier(step % 2 == 0),
-                (&mut counter,),
-            )
-            .unwrap();
+    for _ in 0..100 {
+        let step = batch.push(&rig.kernel("count"), Grid::SINGLE, (&mut counter,));
+        step.unwrap();
     }
     // SAFETY: the kernel writes one element, atomically.
     trace

@@ -1,0 +1,110 @@
+//! The buffers and modules that a batch keeps alive.
+
+use super::arguments::{Arguments, for_each};
+use crate::runtime::{Handle, Resource, ResourceId, Touches, Use};
+use aql_queue::Access;
+use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
+
+/// Every resource of a batch, once, and which of them each step uses. Changing a step takes time
+/// in proportion to that step's arguments.
+#[derive(Default)]
+pub(crate) struct HeldResources {
+    held: FxHashMap<ResourceId, Held>,
+    /// The buffers of all steps, each step's side by side.
+    touches: Vec<(ResourceId, Access)>,
+    steps: Vec<StepTouches>,
+}
+
+struct Held {
+    handle: Handle,
+    /// How often it is used, by [`Access`].
+    uses: [usize; 2],
+}
+
+/// A step's place in [`HeldResources::touches`].
+#[derive(Clone, Copy, Default)]
+struct StepTouches {
+    start: usize,
+    len: usize,
+    /// How many there can be without moving.
+    room: usize,
+}
+
+impl HeldResources {
+    /// Adds a step that runs `code`, and has no buffers yet.
+    pub(super) fn push_step(&mut self, code: &Handle) {
+        self.hold(code, Access::Read);
+        self.steps.push(StepTouches::default());
+    }
+
+    /// Makes the buffers among `arguments` those of `step`, and lets go of any that no step uses now.
+    pub(super) fn set_buffers(&mut self, step: usize, arguments: &impl Arguments) {
+        // The new ones come first, so that a buffer that stays is never let go.
+        let mut len = 0;
+        for_each_buffer(arguments, |buffer, access| {
+            self.hold(buffer, access);
+            len += 1;
+        });
+        let mut place = self.steps[step];
+        for old in place.start..place.start + place.len {
+            self.release(self.touches[old]);
+        }
+        if len > place.room {
+            (place.start, place.room) = (self.touches.len(), len);
+        }
+        place.len = 0;
+        for_each_buffer(arguments, |buffer, access| {
+            match self.touches.get_mut(place.start + place.len) {
+                Some(old) => *old = (buffer.id(), access),
+                None => self.touches.push((buffer.id(), access)),
+            }
+            place.len += 1;
+        });
+        self.steps[step] = place;
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.held.clear();
+        self.touches.clear();
+        self.steps.clear();
+    }
+
+    fn hold(&mut self, handle: &Handle, access: Access) {
+        let held = self.held.entry(handle.id()).or_insert_with(|| Held {
+            handle: handle.clone(),
+            uses: [0, 0],
+        });
+        held.uses[access as usize] += 1;
+    }
+
+    fn release(&mut self, (id, access): (ResourceId, Access)) {
+        if let Entry::Occupied(mut held) = self.held.entry(id) {
+            held.get_mut().uses[access as usize] -= 1;
+            if held.get().uses == [0, 0] {
+                held.remove();
+            }
+        }
+    }
+}
+
+/// Each resource comes once, with the most that any step does to it.
+impl Touches for HeldResources {
+    fn try_for_each<E>(
+        &self,
+        mut each: impl FnMut(&Resource, Use) -> Result<(), E>,
+    ) -> Result<(), E> {
+        self.held.values().try_for_each(|Held { handle, uses }| {
+            let is_written = uses[Access::Write as usize] != 0;
+            each(handle, if is_written { Use::Write } else { Use::Read })
+        })
+    }
+}
+
+fn for_each_buffer(arguments: &impl Arguments, mut each: impl FnMut(&Handle, Access)) {
+    for_each(arguments, |part| {
+        if let Some((buffer, access)) = part.touches {
+            each(buffer, access);
+        }
+    });
+}

@@ -1,0 +1,88 @@
+//! Submitting one launch, or raw packets. It is the same code for every agent, and it only writes
+//! memory.
+
+use super::packet_ring::PacketRing;
+use super::state::QueueState;
+use crate::error::{Error, Result};
+use crate::launch::{Arguments, Kernel, Launch, LaunchResources};
+use crate::runtime::Completion;
+use aql_packets::{KernelDispatch, Packet};
+use aql_queue::PacketIndex;
+
+impl QueueState {
+    /// # Safety
+    ///
+    /// The kernel must be sound to run with these arguments.
+    #[inline(always)]
+    pub(super) unsafe fn launch(
+        &self,
+        producer: impl PacketRing,
+        kernel: &Kernel,
+        launch: Launch,
+        arguments: &impl Arguments,
+    ) -> Result<Completion> {
+        let mut submitter = self.submitter(producer);
+        let mut packet = kernel.check(self.agent, launch, arguments)?;
+        packet.header = kernel.seeing_arguments(packet.header);
+        self.owner.alive()?;
+        if !self.is_ready_for(kernel.needs()) {
+            self.admit(&mut submitter, kernel)?;
+        }
+        let code = kernel.code();
+        submitter.submit(
+            1,
+            kernel.label(),
+            packet.header.barrier(),
+            &LaunchResources { code, arguments },
+            #[inline(always)]
+            |index| {
+                // SAFETY: the slot is ours, and the queue was found ready for the kernel.
+                let (block, kernarg) = unsafe { self.block(index, kernel.argument_size()) };
+                kernel.write_parameters(block, arguments);
+                kernel.write_hidden(block, launch);
+                kernel.write_queue(block, self.descriptor);
+                KernelDispatch { kernarg, ..packet }.into()
+            },
+        )
+    }
+
+    /// # Safety
+    ///
+    /// The packet must be sound to run.
+    #[inline(always)]
+    pub(super) unsafe fn submit_packet(
+        &self,
+        producer: impl PacketRing,
+        packet: Packet,
+    ) -> Result<PacketIndex> {
+        self.owner.alive()?;
+        self.submitter(producer).publish_raw(
+            1,
+            #[inline(always)]
+            |ring, bound| ring.try_fill(1, bound, |slots| _ = slots.push(packet)),
+        )
+    }
+
+    /// # Safety
+    ///
+    /// The packets must be sound to run.
+    #[inline(always)]
+    pub(super) unsafe fn submit_packets(
+        &self,
+        producer: impl PacketRing,
+        all: &[Packet],
+    ) -> Result<PacketIndex> {
+        self.owner.alive()?;
+        let (packets, capacity) = (all.len(), self.track().capacity().get());
+        if !(1..=capacity).contains(&packets) {
+            return Err(Error::BatchSize { packets, capacity });
+        }
+        self.submitter(producer).publish_raw(
+            packets,
+            #[inline(always)]
+            |ring, bound| {
+                ring.try_fill(packets, bound, |slots| slots.push_all(all.iter().copied()))
+            },
+        )
+    }
+}

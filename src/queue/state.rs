@@ -1,0 +1,208 @@
+//! What both kinds of AQL queue have: the device's queue, and what its kernels need of it.
+
+use super::packet_ring::PacketRing;
+use crate::backend::{Dispatcher, QueueSpec, host_start};
+use crate::error::{Error, LaunchProblem, Result};
+use crate::kinds::MemoryKind;
+use crate::launch::{Kernel, Needs};
+use crate::runtime::{Agent, AgentId, Submitter, Track, TrackOptions, TrackOwner, WaitPolicy};
+use crate::signal::Signal;
+use crate::sync::{AtomicU64, Ordering};
+use aql_packets::{Barrier, DeviceAddress};
+use aql_queue::{ArgumentPool, PacketIndex, Producer, RingMemory};
+use std::sync::Arc;
+use std::{fmt, slice};
+
+/// Room for 256 bytes of a kernel's own arguments and as many hidden ones.
+const FIRST_BLOCK_SIZE: usize = 512;
+
+/// All of a queue but its producer, which its methods are given.
+pub(super) struct QueueState {
+    pub(super) agent: AgentId,
+    pub(super) descriptor: DeviceAddress,
+    arguments: ArgumentPool,
+    private_size: u32,
+    /// The queue's caches are known to hold nothing stale for code of this epoch or an earlier one.
+    code_epoch: AtomicU64,
+    dispatcher: Arc<dyn Dispatcher>,
+    pub(super) owner: TrackOwner,
+}
+
+impl QueueState {
+    pub(super) fn new(
+        agent: &Agent,
+        spec: &QueueSpec,
+        options: TrackOptions,
+    ) -> Result<(Self, Producer<'static>)> {
+        let dispatcher = agent.backend()?.create_queue(spec)?;
+        let (engine, published) = (dispatcher.clone(), dispatcher.ring().write_index_word());
+        // SAFETY: the queue is new, and its ring stays mapped while the dispatcher lives.
+        let mut owner = unsafe { TrackOwner::new(agent, options, engine, published) }?;
+        let state = Self {
+            agent: agent.id(),
+            descriptor: dispatcher.descriptor(),
+            arguments: argument_pool(&mut owner, FIRST_BLOCK_SIZE)?,
+            private_size: spec.private_size,
+            code_epoch: AtomicU64::new(dispatcher.invalidation().map_or(u64::MAX, |_| 0)),
+            dispatcher,
+            owner,
+        };
+        // SAFETY: the ring is new, each queue drops its producer first, and this crate's unsafe
+        // functions vouch for each packet.
+        let producer = unsafe { state.dispatcher.producer() };
+        Ok((state, producer))
+    }
+
+    #[inline(always)]
+    pub(super) fn track(&self) -> &Track {
+        self.owner.track()
+    }
+
+    /// What submits through `producer`, which is this queue's, as the user's options say.
+    #[inline(always)]
+    pub(super) fn submitter<P: PacketRing>(&self, producer: P) -> Submitter<'_, P> {
+        Submitter::new(self.track(), producer, self.track().policy())
+    }
+
+    pub(super) fn ring(&self) -> Result<RingMemory<'_>> {
+        self.track().agent().backend()?;
+        Ok(self.dispatcher.ring())
+    }
+
+    #[inline]
+    pub(super) fn wait_for(&self, signal: &Signal) -> Result<()> {
+        if signal.agent().id() != self.agent {
+            return Err(Error::OtherAgent);
+        }
+        self.track().wait_for_signal(signal.live()?)
+    }
+
+    pub(super) fn wait_idle(&self, producer: impl PacketRing) -> Result<()> {
+        let policy = self.track().policy().waiting_when_full();
+        let mut submitter = Submitter::new(self.track(), producer, &policy);
+        submitter.drain()?.wait()
+    }
+
+    pub(super) fn close(&mut self, mut producer: impl PacketRing) -> Result<()> {
+        let mut barrier = None;
+        let wait_idle = |track: &Track, policy: &WaitPolicy| {
+            let mut submitter = Submitter::new(track, producer.reborrow(), policy);
+            let last = barrier.map_or_else(|| submitter.drain(), Ok)?;
+            barrier = Some(last);
+            last.wait_timeout(policy.timeout)
+        };
+        let fetched = || self.dispatcher.ring().read_index();
+        self.owner.close(wait_idle, fetched)
+    }
+
+    /// Sets the queue up for `kernel`, and waits for earlier work if memory has to be replaced.
+    pub(super) fn prepare(&mut self, mut producer: impl PacketRing, kernel: &Kernel) -> Result<()> {
+        self.owner.alive()?;
+        if self.must_grow_for(kernel)? {
+            self.wait_idle(producer.reborrow())?;
+            self.grow_for(kernel)?;
+        }
+        self.admit(&mut self.submitter(producer), kernel)
+    }
+
+    #[inline(always)]
+    pub(super) fn is_ready_for(&self, needs: Needs) -> bool {
+        self.has_space_for(needs) && needs.code_epoch <= self.code_epoch.load(Ordering::Acquire)
+    }
+
+    /// Refuses a kernel that the queue has no space for, and drops cached code that is older.
+    #[cold]
+    pub(super) fn admit(
+        &self,
+        submitter: &mut Submitter<'_, impl PacketRing>,
+        kernel: &Kernel,
+    ) -> Result<()> {
+        if self.must_grow_for(kernel)? {
+            return Err(kernel.refuse(LaunchProblem::Unprepared));
+        }
+        if !self.is_ready_for(kernel.needs())
+            && let Some(invalidation) = self.dispatcher.invalidation()
+        {
+            let epoch = self.track().agent().code_epoch();
+            // The barrier holds back even a launch without the barrier bit.
+            let packets = [invalidation, Barrier::DRAIN.into()];
+            submitter.publish_tracked(packets.len(), |ring, bound| {
+                ring.try_fill(packets.len(), bound, |slots| slots.push_all(packets))
+            })?;
+            self.code_epoch.fetch_max(epoch, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn has_space_for(&self, needs: Needs) -> bool {
+        needs.private_size <= self.private_size
+            && needs.argument_size as usize <= self.arguments.block_size()
+    }
+
+    /// Whether `kernel` needs [`grow_for`](Self::grow_for); an error if nothing would help.
+    fn must_grow_for(&self, kernel: &Kernel) -> Result<bool> {
+        let needed = kernel.private_size();
+        let limit = self.track().agent().limits().private_memory;
+        if kernel.code().agent().id() != self.agent {
+            Err(kernel.refuse(LaunchProblem::ForeignKernel))
+        } else if needed > limit {
+            Err(kernel.refuse(LaunchProblem::PrivateMemory { needed, limit }))
+        } else {
+            Ok(!self.has_space_for(kernel.needs()))
+        }
+    }
+
+    /// Grows what is too small for `kernel`. The queue is idle.
+    fn grow_for(&mut self, kernel: &Kernel) -> Result<()> {
+        if kernel.private_size() > self.private_size {
+            self.dispatcher.grow_scratch(kernel.private_size())?;
+            self.private_size = kernel.private_size();
+        }
+        if kernel.argument_size() > self.arguments.block_size() {
+            let block_size = kernel.argument_size().next_multiple_of(256);
+            self.arguments = argument_pool(&mut self.owner, block_size)?;
+        }
+        Ok(())
+    }
+
+    /// `size` bytes from the start of the argument block of `index`, and where the device sees them.
+    ///
+    /// # Safety
+    ///
+    /// They must lie in the blocks of slots that the caller has reserved before the timeline's bound
+    /// and not yet published, without passing the ring's end.
+    #[inline(always)]
+    pub(super) unsafe fn block<'b>(
+        &self,
+        index: PacketIndex,
+        size: usize,
+    ) -> (&'b mut [u8], DeviceAddress) {
+        let (host, device) = self.arguments.block(index);
+        // SAFETY: the blocks are initialised, their last users have finished, and the
+        // reservation keeps out other threads.
+        (unsafe { slice::from_raw_parts_mut(host, size) }, device)
+    }
+
+    /// Writes the queue's `Debug` form, under the name of its type.
+    pub(super) fn describe(&self, name: &str, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct(name)
+            .field("agent", &self.track().agent().selector())
+            .field("capacity", &self.track().capacity())
+            .field("timeline", self.track())
+            .finish()
+    }
+}
+
+/// A new pool, whose memory replaces any that the idle queue had before.
+fn argument_pool(owner: &mut TrackOwner, block_size: usize) -> Result<ArgumentPool> {
+    let (agent, capacity) = (owner.track().agent(), owner.track().capacity());
+    let memory = agent.allocate(block_size * capacity.get(), MemoryKind::Host)?;
+    let start = host_start(&*memory)?;
+    // Touch every page now. A first touch is a page fault, which would enter the kernel in a launch.
+    // SAFETY: the memory is new and this large.
+    unsafe { start.write_bytes(0, block_size * capacity.get()) };
+    let pool = ArgumentPool::new(start, memory.address(), block_size, capacity);
+    owner.keep_arguments(memory);
+    Ok(pool)
+}
