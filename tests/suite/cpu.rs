@@ -4,6 +4,8 @@ use crate::rig::{assert_says, problem};
 use aql::cpu::{Global, Kernel, Workgroup};
 use aql::packets::{AgentDispatch, BarrierValue, Condition, Packet};
 use aql::{Agent, AgentKind, Grid, LaunchProblem, Program, Result};
+use std::thread;
+use std::time::Duration;
 
 #[test]
 fn a_closure_is_a_kernel_and_large_arguments_need_prepare() -> Result<()> {
@@ -62,5 +64,29 @@ fn an_agent_dispatch_behind_a_barrier_on_a_value() -> Result<()> {
     level.set(4)?;
     done.wait()?;
     assert_eq!(result.to_vec()?, [210]);
+    Ok(())
+}
+
+/// A batch has one signal, so only the ring shows that its steps are running.
+#[test]
+fn closing_sees_progress_within_a_batch() -> Result<()> {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    let agent = Agent::open(AgentKind::Cpu)?;
+    let slow = |_: &Workgroup, counter: Global<u32>| {
+        thread::sleep(TIMEOUT / 25);
+        counter.set(0, counter.get(0) + 1);
+    };
+    let slow = agent
+        .load(&Program::new().cpu("slow", slow))?
+        .kernel("slow")?;
+    let (mut counter, mut batch) = (agent.buffer::<u32>(1)?, agent.batch());
+    for _ in 0..40 {
+        batch.push(&slow, Grid::SINGLE, (&mut counter,))?;
+    }
+    let mut queue = agent.queue_builder().timeout(TIMEOUT).build()?;
+    // SAFETY: the kernel writes the one element, and its launches run one at a time.
+    unsafe { queue.submit(&batch) }?;
+    queue.close()?;
+    assert_eq!(counter.to_vec()?, [40]);
     Ok(())
 }

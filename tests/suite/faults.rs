@@ -45,8 +45,14 @@ fn kill(
     // SAFETY: the packet does nothing.
     let raw = unsafe { queue.submit_packet(Barrier::NOTHING) };
     assert_eq!(fault(raw), cause);
-    drop(queue);
+    assert_eq!(fault(queue.close()), cause);
     assert_eq!(fault(behind.wait()), cause);
+    let lost = fault(out.to_vec());
+    assert_eq!(
+        (lost.kind(), lost.address()),
+        (cause.kind(), cause.address())
+    );
+    assert!(lost.to_string().contains(&cause.to_string()), "{lost}");
     before.wait()?;
     Ok(cause)
 }

@@ -8,7 +8,7 @@
 //! | `packets`, `waiting` | barrier packets and the empty kernel |
 //! | `kernels`, `launches`, `bad_input`, `batches`, `queues`, `tracking` | kernels that compute |
 //! | `syscalls` | those, and seccomp. `AQL_TEST_LAUNCHES` lowers its million launches |
-//! | `data_path` | those, a copy engine and host import. `data_path::simulated` brings its own machines |
+//! | `closing`, `independence`, `random`, `data_path` | those, a copy engine and host import. `data_path::simulated` brings its own machines |
 //! | `faults` | a device that reports faults. Each test has a process of its own |
 //! | `host` | a device that takes none of the host's time. Each test has a process of its own |
 //! | `amd` | gfx90a, gfx942 or gfx1100. Ignored by default |
@@ -18,14 +18,17 @@
 mod amd;
 mod bad_input;
 mod batches;
+mod closing;
 mod cpu;
 mod data_path;
 mod faults;
 mod host;
+mod independence;
 mod kernels;
 mod launches;
 mod packets;
 mod queues;
+mod random;
 mod rig;
 mod simulated;
 mod syscalls;
