@@ -119,7 +119,7 @@ pub enum Error {
     },
 
     /// An allocation was refused.
-    #[error("out of {kind} memory: asked for {requested} bytes, {available} available")]
+    #[error("out of {kind} memory{}: asked for {requested} bytes, {available} available", .purpose.map(|it| format!(" for {it}")).unwrap_or_default())]
     #[non_exhaustive]
     OutOfMemory {
         /// The kind of memory.
@@ -128,6 +128,8 @@ pub enum Error {
         requested: u64,
         /// An estimate of the bytes that were free.
         available: u64,
+        /// What the library needed it for, if that is not plain from the call.
+        purpose: Option<&'static str>,
     },
 
     /// The process or the device has no queue left, or has run out of something else that set-up
@@ -228,7 +230,9 @@ pub enum LaunchProblem {
     #[error("it needs {needed} bytes of group memory, and the agent has {limit}")]
     GroupMemory { needed: u64, limit: u32 },
     /// More private memory than the agent can ever give.
-    #[error("it needs {needed} bytes of private memory per work-item, and the limit is {limit}")]
+    #[error(
+        "it needs {needed} bytes of private memory (scratch) per work-item, and the limit is {limit}"
+    )]
     PrivateMemory { needed: u32, limit: u32 },
     /// More private memory, or larger arguments, than the queue is set up for.
     #[error("the queue has too little scratch or argument space for it; call `prepare` first")]
@@ -245,6 +249,14 @@ pub enum LaunchProblem {
          round the grid up to whole workgroups"
     )]
     RaggedGrid,
+    /// This kernel, agent or call has no [cooperative](crate::Launch::cooperative) launches.
+    #[error("the launch cannot be cooperative: {reason}")]
+    NotCooperative { reason: &'static str },
+    /// A cooperative launch whose workgroups would not all run at once.
+    #[error(
+        "a cooperative launch must fit on the GPU at once, which holds {limit} of these workgroups, not {workgroups}"
+    )]
+    NotResident { workgroups: usize, limit: u32 },
 }
 
 /// Why a queue died. Its unfinished work never completes.

@@ -73,7 +73,7 @@ pub struct Limits {
     pub workgroup_size: u32,
     /// Bytes of group memory for a workgroup.
     pub group_memory: u32,
-    /// Bytes of private memory for a work-item.
+    /// Bytes of private memory for a work-item. An AMD kernel in waves of 32 may have twice as many.
     pub private_memory: u32,
 }
 

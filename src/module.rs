@@ -11,6 +11,7 @@ use aql_packets::DeviceAddress;
 use aql_queue::Access;
 use bytemuck::Pod;
 use std::fmt;
+use std::io::Write;
 use std::sync::Arc;
 
 /// A loaded [`Program`]. Its code stays loaded while it, a [`Kernel`] of it or a launch needs it.
@@ -56,19 +57,40 @@ impl Agent {
             globals,
         })
     }
+
+    /// Sends all that this agent's kernels print to `sink`, in place of the process's standard
+    /// output and error. Each `printf` is one write and a flush, made before any wait for its launch
+    /// returns. The sink is called from any thread, and must not itself use the agent.
+    ///
+    /// ```no_run
+    /// let agent = aql::Agent::open(aql::AgentKind::Amd)?;
+    /// agent.print_to(std::fs::File::create("kernels.log")?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] unless the agent is an AMD GPU.
+    pub fn print_to(&self, sink: impl Write + Send + 'static) -> Result<()> {
+        self.backend()?.print_to(Box::new(sink))
+    }
 }
 
 impl Module {
     /// The kernel that goes by this [name](Self#names).
     ///
+    /// This starts any host services that an AMD kernel lists. The first that lists hostcall, as
+    /// those with `printf`, `assert` or `malloc` do, starts a thread that sleeps until it is called.
+    ///
     /// # Errors
     ///
     /// [`Error::NotFound`] or [`Error::Ambiguous`] for the name, and [`Error::Program`] if the kernel
-    /// needs something that this agent lacks.
+    /// needs something that this agent lacks. A service may find no memory or thread.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        find("kernel", name, &self.kernels, |(name, _)| name)?
-            .1
-            .clone()
+        let (_, kernel) = find("kernel", name, &self.kernels, |(name, _)| name)?;
+        let kernel = kernel.clone()?;
+        kernel.start_services()?;
+        Ok(kernel)
     }
 
     /// The names of the kernels: their symbols, with the number of the source file where it takes one.

@@ -46,9 +46,11 @@ impl<'a> Program<'a> {
         self
     }
 
-    /// Accepts kernels that list hostcall, `printf` or heap arguments, and gives them null ones.
+    /// Gives AMD kernels null pointers in place of the host services that they list, so that no
+    /// thread or buffer is made for them, and accepts those whose services this GPU cannot provide.
     ///
-    /// HIP's compiler lists these for many kernels that never use them. One that does will fault.
+    /// HIP's compiler lists services for many kernels that never use them. One that does use
+    /// `printf`, `assert` or `malloc` will fault, and one that synchronises its grid may hang.
     pub fn assume_no_host_services(mut self) -> Self {
         self.assume_no_host_services = true;
         self

@@ -127,14 +127,27 @@ impl CodeObject {
     pub fn fingerprint(&self, kernel: &Kernel) -> Option<u64> {
         let mut hasher = DefaultHasher::new();
         kernel.hash_description(&mut hasher)?;
-        let reach = Reach {
+        self.reach().hash(kernel.code().start, &mut hasher)?;
+        Some(hasher.finish())
+    }
+
+    /// Whether one of its kernels, or a function that this calls by name, has `ds_gws_barrier`. That
+    /// is how a grid synchronises on gfx10, and on gfx9 before gfx942; it needs a queue with the
+    /// global wave sync resource.
+    pub fn uses_global_wave_sync(&self, kernel: &Kernel) -> bool {
+        /// The instruction on gfx9 and on gfx10. Its second word names one register.
+        const BARRIER: [u32; 2] = [0xD93B_0000, 0xD876_0000];
+        let is_barrier = |pair: &[u32]| BARRIER.contains(&pair[0]) && pair[1] <= 0xFF;
+        (self.reach()).any_function(kernel.code(), |words| words.windows(2).any(is_barrier))
+    }
+
+    fn reach(&self) -> Reach<'_> {
+        Reach {
             file: &self.file,
             layout: &self.layout,
             extents: &self.extents,
             globals: &self.globals,
-        };
-        reach.hash(kernel.code().start, &mut hasher)?;
-        Some(hasher.finish())
+        }
     }
 
     /// Whether one of its kernels expects the launch to add group memory.

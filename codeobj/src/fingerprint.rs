@@ -1,10 +1,10 @@
-//! Telling whether two source files hold the same kernel.
+//! Following what a kernel reaches, above all to tell whether two source files hold the same one.
 //!
 //! Each file that uses a template gets a copy. Copies differ in the distances to what they call and
 //! read, while two unrelated `static` kernels can have the same bytes and reach different data. So
 //! the hash leaves distances out, and takes in what lies at the end of each.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
@@ -45,8 +45,7 @@ impl Reach<'_> {
                 bytes.hash(hasher);
                 continue;
             }
-            let (words, _) = bytes.as_chunks();
-            let mut words: Vec<_> = words.iter().copied().map(u32::from_le_bytes).collect();
+            let mut words = words_of(bytes);
             for distance in take_distances(&mut words)? {
                 let target = part.start.checked_add_signed(distance)?;
                 let reached = self.part(target)?;
@@ -59,6 +58,26 @@ impl Reach<'_> {
             words.hash(hasher);
         }
         Some(())
+    }
+
+    /// Whether `test` holds for the words of `code`, or of any function that it can be seen to reach.
+    pub(crate) fn any_function(&self, code: Range<u64>, test: impl Fn(&[u32]) -> bool) -> bool {
+        let (mut seen, mut pending) = (HashSet::from([code.start]), vec![code]);
+        while let Some(function) = pending.pop() {
+            let bytes = self.layout.contents(self.file, function.clone());
+            let mut words = words_of(bytes.unwrap_or_default());
+            if test(&words) {
+                return true;
+            }
+            let distances = take_distances(&mut words).into_iter().flatten();
+            let callees = distances.filter_map(|distance| {
+                let target = function.start.checked_add_signed(distance)?;
+                self.layout.segment(target, 1).filter(|it| it.executable)?;
+                self.extents.find(target).ok()
+            });
+            pending.extend(callees.filter(|callee| seen.insert(callee.start)));
+        }
+        false
     }
 
     /// The function or constant at `offset`.
@@ -83,6 +102,11 @@ impl Reach<'_> {
             }
         }
     }
+}
+
+fn words_of(code: &[u8]) -> Vec<u32> {
+    let (words, _) = code.as_chunks();
+    words.iter().copied().map(u32::from_le_bytes).collect()
 }
 
 /// Zeroes the literals that a function adds to the program counter, and returns where each sum

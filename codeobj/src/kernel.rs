@@ -196,6 +196,11 @@ impl Kernel {
         self.descriptor.properties & WAVE32 != 0
     }
 
+    /// Its descriptor's `COMPUTE_PGM_RSRC1`, which says how many registers a wave takes.
+    pub fn compute_resources(&self) -> u32 {
+        u32::from_le_bytes(self.descriptor.resources.as_chunks().0[1])
+    }
+
     /// Whether it is given the address of its dispatch packet, whose ring slot then has to stay
     /// unchanged until the kernel has finished.
     pub fn reads_dispatch_packet(&self) -> bool {

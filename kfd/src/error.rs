@@ -145,6 +145,17 @@ impl Error {
         self.0.errno
     }
 
+    pub(crate) fn during(mut self, operation: &'static str) -> Self {
+        self.0.operation = operation;
+        self
+    }
+
+    /// For an errno whose words would mislead.
+    pub(crate) fn without_errno(mut self) -> Self {
+        self.0.errno = None;
+        self
+    }
+
     pub(crate) fn at(mut self, path: impl Into<PathBuf>) -> Self {
         self.0.path = Some(path.into());
         self

@@ -1,8 +1,8 @@
 //! What a GPU and its kernel can do beyond running kernels.
 
 use crate::sys::HSA_CAP_SVMAPI_SUPPORTED;
-use crate::topology::sysfs;
-use crate::{Error, ErrorKind, Gpu, Result};
+use crate::topology::{SYSTEM_TOPOLOGY, sysfs};
+use crate::{Error, ErrorKind, Gpu, Node, Result};
 
 /// Something that not every GPU or kernel has.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +25,8 @@ pub enum Feature {
     /// A kernel's trap, abort or illegal instruction is a [`Fault`](crate::Fault). Otherwise a trap
     /// is stepped over, and an exception hangs the kernel.
     Traps,
+    /// A kernel's atomic operations work on host memory.
+    HostAtomics,
 }
 
 impl Gpu {
@@ -63,6 +65,10 @@ impl Gpu {
             Feature::Traps if self.trap_handler.is_none() => {
                 Some("there is a trap handler only for gfx90a, gfx942 and gfx950")
             }
+            Feature::HostAtomics if !has_host_atomics(node) => Some(
+                "the link to the host has no PCIe atomics; a slot that is wired to the CPU has them, \
+                 and a virtual machine must pass them through",
+            ),
             _ => None,
         }
     }
@@ -71,6 +77,15 @@ impl Gpu {
         let unsupported = |reason| Err(Error::new(ErrorKind::Unsupported, operation, reason));
         self.lacks(feature).map_or(Ok(()), unsupported)
     }
+}
+
+/// A GPU's first link is that to its CPU.
+fn has_host_atomics(node: &Node) -> bool {
+    /// `CRAT_IOLINK_FLAGS_NO_ATOMICS_32_BIT` and `_64_BIT`.
+    const NO_ATOMICS: u32 = 0b1100;
+    let link = format!("{SYSTEM_TOPOLOGY}/nodes/{}/io_links/0", node.index());
+    let link = sysfs::Properties::read(link.as_ref()).unwrap_or_default();
+    link.word("flags") & NO_ATOMICS == 0
 }
 
 fn linux_version() -> (u32, u32) {

@@ -6,7 +6,7 @@ use crate::memory::{AddressSpace, Mapping};
 use crate::sys::*;
 use crate::trap::TrapHandler;
 use crate::{Age, Error, ErrorKind, Fault, Kfd, Node, Result};
-use aql_doorbell::{Interrupt, Signal};
+use aql_doorbell::{Interrupt, Pace, Signal};
 use std::fmt;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -134,30 +134,38 @@ impl Gpu {
         timeout: Duration,
         fault: impl Fn() -> Option<Fault>,
     ) -> Result<()> {
-        const SPIN: Duration = Duration::from_micros(100);
-        const LONGEST_SLEEP: Duration = Duration::from_millis(100);
+        // Firmware may have read the mailbox before it was set, so no sleep is long.
+        const PACE: Pace = Pace {
+            poll_time: Duration::from_micros(100),
+            nap_divisor: 1,
+            shortest_nap: Duration::from_micros(100),
+            longest_nap: Duration::from_millis(100),
+        };
         self.space.driver().epoch.check("wait")?;
-        let start = Instant::now();
-        loop {
-            let (age, waited) = (self.age(), start.elapsed());
-            if waited >= SPIN {
+        let (start, done) = (Instant::now(), || signal.value() == 0);
+        let waited = PACE.wait_until(
+            done,
+            || start.elapsed(),
+            |waited, nap, done| {
+                if let Some(fault) = fault() {
+                    return Err(Error::fault("wait", fault));
+                } else if waited >= timeout {
+                    self.check()?;
+                    let cause = format!("the GPU did not finish within {timeout:?}");
+                    return Err(Error::new(ErrorKind::Timeout, "wait", cause));
+                }
+                let Some(nap) = nap else { return Ok(()) };
+                let age = self.age();
                 signal.request_interrupt(self.interrupt());
-            }
-            if signal.value() == 0 {
-                return Ok(());
-            } else if let Some(fault) = fault() {
-                return Err(Error::fault("wait", fault));
-            } else if waited >= timeout {
-                self.check()?;
-                let cause = format!("the GPU did not finish within {timeout:?}");
-                return Err(Error::new(ErrorKind::Timeout, "wait", cause));
-            } else if waited < SPIN {
-                std::hint::spin_loop();
-            } else {
-                // Firmware may have read the mailbox before it was set, so no sleep is long.
-                self.sleep(age, waited.min(LONGEST_SLEEP).min(timeout - waited))?;
-            }
-        }
+                if done() {
+                    Ok(())
+                } else {
+                    self.sleep(age, nap.min(timeout - waited))
+                }
+            },
+        );
+        // Work that finished before the fault has finished all the same.
+        waited.or_else(|error| if done() { Ok(()) } else { Err(error) })
     }
 }
 

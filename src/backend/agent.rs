@@ -8,6 +8,7 @@ use crate::feature::{Feature, Support};
 use crate::kinds::{Budget, Limits, MemoryKind, Selector};
 use crate::program::Program;
 use aql_doorbell::Interrupt;
+use std::io::Write;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -55,6 +56,13 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Sets how long a packet processor that occupies the device stays after its last packet.
     fn set_idle_timeout(&self, _timeout: Duration) {}
+
+    /// Sends what kernels print to `sink`.
+    fn print_to(&self, _sink: Box<dyn Write + Send>) -> Result<()> {
+        Err(Error::Invalid(
+            "only the output of AMD kernels can be redirected",
+        ))
+    }
 
     /// Has agent dispatch packets with this `number` call `function`.
     fn register_function(&self, _number: u16, _function: Box<AgentFunction>) -> Result<()> {

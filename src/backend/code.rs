@@ -1,6 +1,7 @@
 //! What a back end says of a program that it has loaded.
 
 use super::hidden::Hidden;
+use super::residency::Cooperation;
 use crate::error::{Cause, Result};
 use crate::kinds::Parameter;
 use aql_packets::{DeviceAddress, Scope};
@@ -67,6 +68,9 @@ pub(crate) struct KernelSpec {
     pub(crate) uses_dynamic_stack: bool,
     /// For each work-item, with any stack.
     pub(crate) private_size: u32,
+    /// Whether its waves are half as wide as those that a queue's scratch is measured in.
+    pub(crate) half_waves: bool,
+    pub(crate) cooperation: Cooperation,
     pub(crate) max_workgroup_size: u32,
     pub(crate) required_workgroup: Option<[u32; 3]>,
     pub(crate) workgroups: Workgroups,

@@ -103,6 +103,7 @@ impl Backend for Cpu {
             kind,
             requested: bytes as u64,
             available: self.budget(kind).map_or(0, |budget| budget.free),
+            purpose: None,
         })
     }
 

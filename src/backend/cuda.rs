@@ -98,6 +98,7 @@ impl Backend for Cuda {
                 kind,
                 requested: bytes as u64,
                 available: self.budget(kind).map_or(0, |budget| budget.free),
+                purpose: None,
             },
             error => setup(error),
         })

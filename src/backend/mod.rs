@@ -13,6 +13,7 @@ pub(crate) mod hidden;
 mod host;
 mod memory;
 mod queue;
+mod residency;
 mod ring_copier;
 
 pub(crate) use agent::{AgentFunction, Backend, Clock, Description, EventAge};
@@ -20,6 +21,7 @@ pub(crate) use code::{Code, Global, Image, KernelSpec, Workgroups};
 pub(crate) use hidden::Hidden;
 pub(crate) use memory::{Memory, host_start};
 pub(crate) use queue::{Command, Copier, Dispatcher, Engine, QueueSpec};
+pub(crate) use residency::{Cooperation, Residency};
 
 use crate::error::{Cause, Error, Result};
 use crate::kinds::{AgentKind, Selector};

@@ -20,6 +20,8 @@ pub(crate) struct QueueSpec {
     pub(crate) resident: bool,
     /// Bytes of private memory for each work-item, within the agent's limit.
     pub(crate) private_size: u32,
+    /// The bytes that scratch should stay within, if the user has said.
+    pub(crate) scratch_budget: Option<u64>,
 }
 
 /// The device's end of any queue.
@@ -36,6 +38,10 @@ pub(crate) unsafe trait Engine: Send + Sync {
     fn query_fault(&self) -> Option<Fault> {
         self.fault()
     }
+
+    /// Prints what the agent's kernels have left in buffers. Called as each wait ends; unless there
+    /// is such output, it makes no syscall.
+    fn deliver_output(&self) {}
 
     /// Learns, before any work, where the queue's own signals are: they only ever go from 1 to 0.
     fn adopt_signals(&self, _signals: Range<DeviceAddress>) {}
@@ -62,6 +68,11 @@ pub(crate) unsafe trait Dispatcher: Engine {
     /// The packet that makes the queue forget cached code, if it needs one.
     fn invalidation(&self) -> Option<Packet> {
         None
+    }
+
+    /// How many waves of each shader engine can have scratch at once. Only reads memory.
+    fn scratch_waves(&self) -> u32 {
+        u32::MAX
     }
 
     /// Provides `private_size` bytes for each work-item, if it does not yet. The queue is idle.

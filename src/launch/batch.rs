@@ -115,7 +115,7 @@ impl Batch {
         self.packets.push(KernelDispatch { kernarg, ..packet });
         self.kernels.push(kernel.clone());
         self.is_packed &= kernel.packs_at(ARGUMENT_ALIGN);
-        self.needs = self.needs.max(kernel.needs());
+        self.needs = self.needs.max(kernel.needs_for(launch));
         self.held.push_step(kernel.code());
         self.fill(index, &arguments);
         let recording = self.recording;

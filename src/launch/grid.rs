@@ -100,6 +100,12 @@ impl Grid {
         (0..3).any(|axis| !self.items[axis].is_multiple_of(self.workgroup[axis]))
     }
 
+    /// How many workgroups a checked grid has that is not ragged, and the work-items in each.
+    pub(super) fn count_and_size(&self) -> (usize, usize) {
+        let size: usize = self.workgroup.iter().product();
+        (self.items.iter().product::<usize>() / size, size)
+    }
+
     /// The workgroup, cut down to the grid: HSA forbids a larger one. It has the same work-items.
     #[inline(always)]
     pub(super) fn cut_workgroup(&self) -> [usize; 3] {
@@ -122,6 +128,7 @@ pub struct Launch {
     pub(super) grid: Grid,
     pub(super) header: Header,
     pub(super) group_memory: u32,
+    pub(super) cooperative: bool,
 }
 
 impl Launch {
@@ -131,12 +138,24 @@ impl Launch {
             grid,
             header: Header::new(PacketType::KernelDispatch),
             group_memory: 0,
+            cooperative: false,
         }
     }
 
     /// Gives each workgroup `bytes` of group memory, after the kernel's own.
     pub const fn group_memory(mut self, bytes: u32) -> Self {
         self.group_memory = bytes;
+        self
+    }
+
+    /// With `true`, lets the kernel synchronise its whole grid, as `hipLaunchCooperativeKernel` does.
+    /// Only AMD GPUs can.
+    ///
+    /// The launch is refused unless all of its workgroups
+    /// [fit on the GPU at once](crate::Kernel::max_cooperative_workgroups). Two such launches on
+    /// different queues may each get a part of the GPU and wait for ever, so order them.
+    pub const fn cooperative(mut self, cooperative: bool) -> Self {
+        self.cooperative = cooperative;
         self
     }
 

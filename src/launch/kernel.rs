@@ -2,8 +2,8 @@
 
 use super::arguments::{Value, for_each};
 use super::{Arguments, Grid, Launch};
-use crate::backend::hidden::{self, Shape};
-use crate::backend::{KernelSpec, Workgroups};
+use crate::backend::hidden::Shape;
+use crate::backend::{Cooperation, KernelSpec, Workgroups};
 use crate::error::{Cause, Error, LaunchProblem, Result};
 use crate::kinds::Parameter;
 use crate::runtime::{AgentId, Handle, Label};
@@ -18,7 +18,10 @@ const MAX_ARGUMENT_SIZE: u32 = 64 * 1024;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Needs {
     pub(crate) argument_size: u32,
+    /// For each work-item of a full-width wave.
     pub(crate) private_size: u32,
+    /// [`Kernel::scratch_waves`] of a launch. It is checked apart, since `prepare` cannot help.
+    pub(crate) scratch_waves: u32,
     /// The agent's count of loaded programs when this code was loaded.
     pub(crate) code_epoch: u64,
 }
@@ -28,6 +31,7 @@ impl Needs {
         Self {
             argument_size: self.argument_size.max(other.argument_size),
             private_size: self.private_size.max(other.private_size),
+            scratch_waves: self.scratch_waves.max(other.scratch_waves),
             code_epoch: self.code_epoch.max(other.code_epoch),
         }
     }
@@ -45,6 +49,8 @@ struct Loaded {
     /// Where the last parameter ends.
     packed_size: usize,
     group_limit: u32,
+    /// [`Needs::private_size`].
+    scratch_size: u32,
     /// Whether [`Kernel::check_grid_rules`] has anything to check.
     has_grid_rules: bool,
     label: Label,
@@ -76,6 +82,7 @@ impl Kernel {
             has_grid_rules: spec.short_group_ids
                 || spec.required_workgroup.is_some()
                 || spec.workgroups != Workgroups::MayBePartial,
+            scratch_size: spec.private_size.div_ceil(1 + u32::from(spec.half_waves)),
             spec,
             agent: code.agent().id(),
             code: code.clone(),
@@ -152,11 +159,26 @@ impl Kernel {
         self.0.spec.workgroups != Workgroups::MayBePartial
     }
 
+    /// The most workgroups that a [cooperative](Launch::cooperative) launch may have, if each has
+    /// `size` work-items and the launch adds `group_memory` bytes. It is 0 where there can be none.
+    ///
+    /// For a kernel with private memory, the queue's
+    /// [scratch budget](crate::QueueBuilder::scratch_budget) must also allow that many waves.
+    pub fn max_cooperative_workgroups(&self, size: u32, group_memory: u32) -> u32 {
+        match self.0.spec.cooperation {
+            Cooperation::Within(room) => {
+                room.workgroups(size, self.group_size().saturating_add(group_memory))
+            }
+            Cooperation::Refused(_) => 0,
+        }
+    }
+
     /// Checks a launch, lays out its arguments in `block` and returns its packet, for raw
     /// submission. The caller sets `kernarg` to where the device sees `block`, which must be
     /// [aligned](Self::argument_align), and keeps this kernel until the packet has completed.
     ///
-    /// Nothing is tracked, and a hidden pointer to the queue is left null.
+    /// Nothing is tracked, a hidden pointer to the queue is left null, and a cooperative launch is
+    /// refused.
     pub fn packet(
         &self,
         launch: impl Into<Launch>,
@@ -164,6 +186,10 @@ impl Kernel {
         block: &mut [u8],
     ) -> Result<KernelDispatch> {
         let launch = launch.into();
+        if launch.cooperative {
+            let reason = "a raw packet's arguments have no address yet";
+            return Err(self.refuse(LaunchProblem::NotCooperative { reason }));
+        }
         let packet = self.check(self.0.agent, launch, &arguments)?;
         let range = crate::memory::checked_range(..self.argument_size(), block.len())?;
         let block = &mut block[range];
@@ -172,12 +198,58 @@ impl Kernel {
         Ok(packet)
     }
 
+    /// Starts the host services that it lists. No launch may come before this.
+    pub(crate) fn start_services(&self) -> Result<()> {
+        match &self.0.spec.hidden {
+            Some(hidden) if hidden.services.is_some() => {
+                self.0.code.agent().backend()?;
+                hidden.start_services()
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses a kernel with more private memory than any queue of its agent can provide.
+    pub(crate) fn check_private_size(&self) -> Result<()> {
+        let (needed, limit) = (
+            self.private_size(),
+            self.0.code.agent().limits().private_memory,
+        );
+        let limit = limit << u32::from(self.0.spec.half_waves);
+        if needed > limit {
+            return Err(self.refuse(LaunchProblem::PrivateMemory { needed, limit }));
+        }
+        Ok(())
+    }
+
     #[inline(always)]
     pub(crate) fn needs(&self) -> Needs {
         Needs {
             argument_size: self.0.spec.argument_size,
-            private_size: self.0.spec.private_size,
+            private_size: self.0.scratch_size,
+            scratch_waves: 0,
             code_epoch: self.0.code_epoch,
+        }
+    }
+
+    /// What a checked `launch` that is recorded now will need of its queue.
+    pub(crate) fn needs_for(&self, launch: Launch) -> Needs {
+        Needs {
+            scratch_waves: self.scratch_waves(launch),
+            ..self.needs()
+        }
+    }
+
+    /// How many waves of each shader engine must have scratch at once, for a checked `launch`.
+    #[inline(always)]
+    pub(crate) fn scratch_waves(&self, launch: Launch) -> u32 {
+        if launch.cooperative
+            && let Cooperation::Within(room) = &self.0.spec.cooperation
+        {
+            let (workgroups, size) = launch.grid.count_and_size();
+            room.scratch_waves(workgroups as u32, size as u32)
+        } else {
+            0
         }
     }
 
@@ -230,6 +302,9 @@ impl Kernel {
         if needed > limit.into() {
             return Err(LaunchProblem::GroupMemory { needed, limit });
         }
+        if launch.cooperative {
+            self.check_residency(grid, launch.group_memory)?;
+        }
         let [x, y, z] = grid.cut_workgroup();
         Ok(KernelDispatch {
             header: launch.header,
@@ -244,6 +319,21 @@ impl Kernel {
             reserved1: 0,
             completion: DeviceAddress::NULL,
         })
+    }
+
+    /// Checks that the workgroups of `grid`, whose sizes are in range, can wait for each other.
+    fn check_residency(&self, grid: Grid, group_memory: u32) -> Result<(), LaunchProblem> {
+        if let Cooperation::Refused(reason) = self.0.spec.cooperation {
+            return Err(LaunchProblem::NotCooperative { reason });
+        } else if grid.is_ragged() {
+            return Err(LaunchProblem::RaggedGrid);
+        }
+        let (workgroups, size) = grid.count_and_size();
+        let limit = self.max_cooperative_workgroups(size as u32, group_memory);
+        if workgroups > limit as usize {
+            return Err(LaunchProblem::NotResident { workgroups, limit });
+        }
+        Ok(())
     }
 
     /// Checks what only some kernels ask of a grid, whose sizes are known to be in range.
@@ -363,11 +453,17 @@ impl Kernel {
                 dimensions: launch.grid.dimensions,
                 ..Grid::new(launch.grid.items, launch.grid.workgroup)
             };
-            self.describe_launch(block, grid, launch.group_memory);
+            self.describe_launch(block, grid, launch.group_memory, launch.cooperative);
         }
     }
 
-    fn describe_launch(&self, block: &mut [u8], grid: Grid, dynamic_group_size: u32) {
+    fn describe_launch(
+        &self,
+        block: &mut [u8],
+        grid: Grid,
+        dynamic_group_size: u32,
+        cooperative: bool,
+    ) {
         block[self.0.packed_size..].fill(0);
         let Some(hidden) = &self.0.spec.hidden else {
             return;
@@ -381,6 +477,7 @@ impl Kernel {
             items: seen.items,
             workgroup: seen.workgroup,
             dynamic_group_size,
+            cooperative,
         };
         hidden.write(block, &shape);
     }
@@ -392,7 +489,7 @@ impl Kernel {
             hidden,
             ..
         } = &self.0.spec;
-        *argument_align as usize <= align && hidden.as_ref().is_none_or(|h| h.queue.is_none())
+        *argument_align as usize <= align && hidden.as_ref().is_none_or(|h| !h.depends_on_place())
     }
 
     /// `header`, with an acquire wide enough to see arguments that the host has just written.
@@ -404,11 +501,16 @@ impl Kernel {
         }
     }
 
-    /// Tells a kernel that asks for it which queue it runs on.
+    /// Tells a kernel that asks for it which queue it runs on, and where the device sees `block`.
     #[inline(always)]
-    pub(crate) fn write_queue(&self, block: &mut [u8], queue: DeviceAddress) {
+    pub(crate) fn write_place(
+        &self,
+        block: &mut [u8],
+        address: DeviceAddress,
+        queue: DeviceAddress,
+    ) {
         if let Some(hidden) = &self.0.spec.hidden {
-            hidden::put(block, hidden.queue, queue.get().to_le_bytes());
+            hidden.place(block, address, queue);
         }
     }
 

@@ -269,6 +269,7 @@ impl<T: Pod, M> Buffer<T, M> {
                 kind,
                 requested: (self.len * size_of::<T>()) as u64,
                 available: self.agent().budget(kind).map_or(0, |budget| budget.free),
+                purpose: None,
             }
         })?;
         self.copy_out(0, &mut elements, when_busy)?;

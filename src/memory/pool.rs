@@ -96,6 +96,7 @@ impl<M> Pool<M> {
             kind: self.kind,
             requested: requested as u64,
             available: 0,
+            purpose: None,
         })?;
         self.next = block + 1;
         Buffer::over(handle, block * self.block_size, len)

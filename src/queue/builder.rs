@@ -20,6 +20,7 @@ pub struct QueueBuilder {
     capacity: u32,
     priority: Priority,
     private_memory: u32,
+    scratch_budget: Option<u64>,
     profiling: bool,
     resident: bool,
     interrupts: bool,
@@ -60,6 +61,7 @@ impl Agent {
             capacity: 1024,
             priority: Priority::Normal,
             private_memory: 0,
+            scratch_budget: None,
             profiling: false,
             resident: false,
             interrupts: false,
@@ -90,6 +92,14 @@ impl QueueBuilder {
     /// that they need no [`prepare`](Queue::prepare). The default is none.
     pub fn private_memory(mut self, bytes: u32) -> Self {
         self.private_memory = bytes;
+        self
+    }
+
+    /// On an AMD GPU, keeps the queue's scratch within `bytes` by letting fewer waves use it at once.
+    /// The default is 1 GiB, or a sixteenth of the GPU's memory if that is less. Each shader engine
+    /// always gets room for one workgroup of the largest size, even if that takes more.
+    pub fn scratch_budget(mut self, bytes: u64) -> Self {
+        self.scratch_budget = Some(bytes);
         self
     }
 
@@ -189,6 +199,7 @@ impl QueueBuilder {
             profiling: self.profiling,
             resident: self.resident,
             private_size: self.private_memory,
+            scratch_budget: self.scratch_budget,
         };
         let options = TrackOptions {
             capacity,

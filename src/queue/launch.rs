@@ -28,6 +28,7 @@ impl QueueState {
         if !self.is_ready_for(kernel.needs()) {
             self.admit(&mut submitter, kernel)?;
         }
+        self.check_scratch_waves(kernel.scratch_waves(launch))?;
         let code = kernel.code();
         submitter.submit(
             1,
@@ -40,7 +41,7 @@ impl QueueState {
                 let (block, kernarg) = unsafe { self.block(index, kernel.argument_size()) };
                 kernel.write_parameters(block, arguments);
                 kernel.write_hidden(block, launch);
-                kernel.write_queue(block, self.descriptor);
+                kernel.write_place(block, kernarg, self.descriptor);
                 KernelDispatch { kernarg, ..packet }.into()
             },
         )

@@ -61,6 +61,7 @@ impl QueueState {
             let mut kernels = batch.kernels.iter();
             kernels.try_for_each(|kernel| self.admit(&mut submitter, kernel))?;
         }
+        self.check_scratch_waves(batch.needs.scratch_waves)?;
         let (part, slots) = (|steps| Part { batch, steps }, self.track().capacity().get());
         // Of a batch that does not fit, the device runs one half ring while the next is written.
         let fits = part(0..batch.len()).packets() <= slots;
@@ -170,7 +171,7 @@ impl QueueState {
         // SAFETY: each step's padded arguments fit one block, so all of them fit the steps' blocks.
         let (blocks, address) = unsafe { self.block(index, arguments.len()) };
         blocks.copy_from_slice(arguments);
-        batch.kernels[steps.start].write_queue(blocks, self.descriptor);
+        batch.kernels[steps.start].write_place(blocks, address, self.descriptor);
         let shift = address.get().wrapping_sub(offset);
         batch.packets[steps].iter().map(move |&packet| {
             // By whole words, which the compiler copies better than fields.

@@ -142,22 +142,31 @@ impl QueueState {
 
     /// Whether `kernel` needs [`grow_for`](Self::grow_for); an error if nothing would help.
     fn must_grow_for(&self, kernel: &Kernel) -> Result<bool> {
-        let needed = kernel.private_size();
-        let limit = self.track().agent().limits().private_memory;
         if kernel.code().agent().id() != self.agent {
-            Err(kernel.refuse(LaunchProblem::ForeignKernel))
-        } else if needed > limit {
-            Err(kernel.refuse(LaunchProblem::PrivateMemory { needed, limit }))
-        } else {
-            Ok(!self.has_space_for(kernel.needs()))
+            return Err(kernel.refuse(LaunchProblem::ForeignKernel));
         }
+        kernel.check_private_size()?;
+        Ok(!self.has_space_for(kernel.needs()))
+    }
+
+    /// Refuses cooperative work whose waves would wait for scratch that its other waves hold.
+    #[inline(always)]
+    pub(super) fn check_scratch_waves(&self, needed: u32) -> Result<()> {
+        if needed != 0 && needed > self.dispatcher.scratch_waves() {
+            return Err(Error::Invalid(
+                "the queue has scratch for fewer waves than this cooperative launch has; \
+                 use fewer workgroups, or raise `QueueBuilder::scratch_budget`",
+            ));
+        }
+        Ok(())
     }
 
     /// Grows what is too small for `kernel`. The queue is idle.
     fn grow_for(&mut self, kernel: &Kernel) -> Result<()> {
-        if kernel.private_size() > self.private_size {
-            self.dispatcher.grow_scratch(kernel.private_size())?;
-            self.private_size = kernel.private_size();
+        let Needs { private_size, .. } = kernel.needs();
+        if private_size > self.private_size {
+            self.dispatcher.grow_scratch(private_size)?;
+            self.private_size = private_size;
         }
         if kernel.argument_size() > self.arguments.block_size() {
             let block_size = kernel.argument_size().next_multiple_of(256);

@@ -176,6 +176,7 @@ impl Agent {
                 kind,
                 requested: bytes as u64,
                 available: backend.budget(kind)?.free,
+                purpose: None,
             });
         }
         backend.allocate(bytes.max(1), kind)

@@ -35,9 +35,11 @@ impl Track {
     pub(super) fn poll(&self, index: PacketIndex) -> Result<bool> {
         let complete = || self.timeline.is_complete(index);
         if complete() {
+            self.deliver_output();
             return Ok(true);
         }
-        match self.check_health() {
+        let health = self.check_health().inspect_err(|_| self.deliver_output());
+        match health {
             Err(_) if complete() => Ok(true),
             health => health.map(|()| false),
         }

@@ -92,7 +92,9 @@ impl Track {
     /// Waits for the work at `index` alone.
     #[inline]
     pub(super) fn wait_for(&self, index: PacketIndex, policy: &WaitPolicy) -> Result<()> {
-        self.wait_on_timeline(policy, || self.timeline.is_complete(index), || index)
+        let waited = self.wait_on_timeline(policy, || self.timeline.is_complete(index), || index);
+        self.deliver_output();
+        waited
     }
 
     /// Waits for the work at `index` and all before it.
@@ -102,7 +104,15 @@ impl Track {
             true => self.timeline.retired(),
             false => index,
         };
-        self.wait_on_timeline(policy, || self.has_passed(index), blocker)
+        let waited = self.wait_on_timeline(policy, || self.has_passed(index), blocker);
+        self.deliver_output();
+        waited
+    }
+
+    /// Prints what kernels have buffered. Every wait of the user's ends with this.
+    #[inline]
+    pub(super) fn deliver_output(&self) {
+        self.engine.deliver_output();
     }
 
     /// Waits until `signal`, which is this agent's, is 0 or less.
@@ -113,7 +123,9 @@ impl Track {
             listened = true;
             signal.request_interrupt(self.agent().description().interrupt);
         };
-        self.wait_until(self.policy(), || signal.value() <= 0, listen)?;
+        let waited = self.wait_until(self.policy(), || signal.value() <= 0, listen);
+        self.deliver_output();
+        waited?;
         if listened {
             // The interrupt has woken every thread that slept on the signal.
             signal.cancel_interrupt();

@@ -82,8 +82,11 @@ fn running_out_of_device_memory_or_of_room_for_scratch() {
         ));
 
         let (mut queue, mut out) = (rig.queue(), rig.agent.buffer::<u32>(1).unwrap());
+        let free = rig.agent.budget(MemoryKind::Device).unwrap().free as usize;
+        let hog = rig.agent.buffer::<u8>(free).unwrap();
         let grown = queue.prepare(&rig.kernel("scratch"));
         assert!(matches!(grown, Err(Error::OutOfMemory { .. })), "{grown:?}");
+        assert_says(grown, &["device memory for scratch"]);
         assert!(matches!(
             rig.launch(&mut queue, "scratch", (&mut out, 1u32)),
             Err(Error::Launch {
@@ -92,6 +95,39 @@ fn running_out_of_device_memory_or_of_room_for_scratch() {
             })
         ));
         queue.wait_idle().unwrap();
+        drop(hog);
+        rig.assert_works();
+
+        // A budget that the GPU cannot meet ends in fewer waves.
+        let mut queue = rig.builder().scratch_budget(u64::MAX).build().unwrap();
+        queue.prepare(&rig.kernel("scratch")).unwrap();
+        rig.launch(&mut queue, "scratch", (&mut out, 1u32)).unwrap();
+        assert_eq!(out.to_vec().unwrap(), [9]);
+    });
+    outcome.assert_clean();
+}
+
+#[test]
+fn running_out_of_mappings_names_the_limit_and_pools() {
+    let outcome = machine().test(|_| {
+        let rig = Rig::new();
+        let limit = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
+        let pages = limit.trim().parse::<usize>().unwrap() + 2;
+        let anonymous = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: the range is new, and nothing but these calls ever uses it.
+        let refused = unsafe {
+            let start = libc::mmap(std::ptr::null_mut(), pages << 12, 0, anonymous, -1, 0);
+            // Pages that differ from their neighbours are a mapping each.
+            let split = |&page: &usize| {
+                libc::mprotect(start.byte_add(page << 12), 4096, libc::PROT_READ) == 0
+            };
+            (1..pages).step_by(2).take_while(split).count();
+            let refused = rig.agent.host_buffer::<u8>(4);
+            libc::munmap(start, pages << 12);
+            refused
+        };
+        assert!(matches!(refused, Err(Error::Exhausted(_))), "{refused:?}");
+        assert_says(refused, &["vm.max_map_count", "pool"]);
         rig.assert_works();
     });
     outcome.assert_clean();

@@ -39,20 +39,12 @@ fn a_launch_that_needs_scratch_names_prepare() -> Result<()> {
 
 #[test]
 #[ignore = "needs a gfx90a, gfx942 or gfx1100"]
-fn a_kernel_that_lists_a_host_service_is_refused_unless_accepted() -> Result<()> {
+fn a_kernel_that_lists_every_host_service_is_taken_with_or_without_them() -> Result<()> {
     let (agent, program) = (crate::rig::open(), Program::new().amdgpu(FEATURES));
-    let refused = agent.load(&program)?.kernel("everything_hidden");
-    assert_says(
-        refused,
-        &[
-            "everything_hidden",
-            "host service",
-            "assume_no_host_services",
-        ],
-    );
-    agent
-        .load(&program.assume_no_host_services())?
-        .kernel("everything_hidden")?;
+    let served = agent.load(&program)?.kernel("everything_hidden")?;
+    let bare = (agent.load(&program.assume_no_host_services())?).kernel("everything_hidden")?;
+    assert!(served.max_cooperative_workgroups(64, 0) > 0);
+    assert_eq!(bare.max_cooperative_workgroups(64, 0), 0);
     Ok(())
 }
 

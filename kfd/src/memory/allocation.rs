@@ -235,6 +235,7 @@ impl Drop for Allocation {
 }
 
 fn out_of_memory(error: Error, space: &AddressSpace, kind: MemoryKind, size: usize) -> Error {
+    let error = super::mapping::explain_limit(error);
     if !error.is(Errno::ENOMEM) {
         return error;
     }

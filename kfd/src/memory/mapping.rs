@@ -5,11 +5,13 @@
 
 use crate::fork::Epoch;
 use crate::sys::PAGE;
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 use aql_packets::DeviceAddress;
 use nix::errno::Errno;
 use nix::sys::mman::{self, MapFlags, MmapAdvise, ProtFlags};
 use std::ffi::c_void;
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader};
 use std::num::NonZeroUsize;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
@@ -35,7 +37,7 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// Reserves `size` bytes, rounded up to at least one page.
     pub(crate) fn reserve(size: usize) -> Result<Self> {
-        let failed = |errno| Error::os("mmap", errno).try_this("check `ulimit -v`");
+        let failed = |errno| explain_limit(Error::os("mmap", errno).try_this("check `ulimit -v`"));
         let alignment = if size < LARGE_PAGE { PAGE } else { LARGE_PAGE };
         let size = size
             .max(1)
@@ -71,13 +73,13 @@ impl Mapping {
         while let Err(errno) = unsafe { mman::mmap(at, self.size, protection, flags, file, offset) }
         {
             if errno != Errno::EINTR {
-                return Err(Error::os("mmap", errno));
+                return Err(explain_limit(Error::os("mmap", errno)));
             }
         }
         // SAFETY: the advice changes nothing in this process. A child would otherwise keep the
         // memory alive, and could write to the parent's queues.
         unsafe { mman::madvise(self.base, self.length, MmapAdvise::MADV_DONTFORK) }
-            .map_err(|errno| Error::os("madvise", errno))
+            .map_err(|errno| explain_limit(Error::os("madvise", errno)))
     }
 
     pub(crate) fn start(&self) -> NonNull<u8> {
@@ -90,6 +92,27 @@ impl Mapping {
 
     pub(crate) fn size(&self) -> usize {
         self.size.get()
+    }
+}
+
+/// Says so if `error` comes of the limit on a process's mappings, which has no errno of its own.
+pub(super) fn explain_limit(error: Error) -> Error {
+    /// What the failed call had mapped has been given back by now.
+    const SLACK: usize = 8;
+    let reached = || {
+        let limit = fs::read_to_string("/proc/sys/vm/max_map_count").ok()?;
+        let limit: usize = limit.trim().parse().ok()?;
+        let mappings = BufReader::new(File::open("/proc/self/maps").ok()?).split(b'\n');
+        (mappings.map_while(io::Result::ok).count() + SLACK >= limit).then_some(limit)
+    };
+    match (error.is(Errno::ENOMEM) || error.is(Errno::EAGAIN)).then(reached) {
+        Some(Some(limit)) => {
+            let cause =
+                format!("the process has the {limit} mappings that vm.max_map_count allows");
+            (error.because(ErrorKind::Exhausted, cause).without_errno())
+                .try_this("take small buffers from a pool, which is one allocation, or raise that limit with sysctl")
+        }
+        _ => error,
     }
 }
 

@@ -4,7 +4,7 @@ use super::{Buffers, HardwareQueue, QueueOptions};
 use crate::memory::{Allocation, flags};
 use crate::sys::*;
 use crate::topology::{SaveArea, Scratch};
-use crate::{Error, Fault, Gpu, MemoryKind, QueueError, Result, lock};
+use crate::{Error, ErrorKind, Fault, Gpu, MemoryKind, QueueError, Result, lock};
 use aql_doorbell::{Doorbell, Signal, fence};
 use aql_packets::{DeviceAddress, IndirectBuffer, Packet, QueueDescriptor, SignalBlock};
 use aql_queue::{Capacity, RingMemory};
@@ -36,6 +36,8 @@ pub struct ComputeQueue {
     capacity: Capacity,
     priority: u32,
     private_size: AtomicU32,
+    scratch_waves: AtomicU32,
+    scratch_budget: u64,
     invalidation: Packet,
     /// The words in which the driver and the firmware report errors.
     errors: [NonNull<AtomicU64>; 2],
@@ -68,7 +70,10 @@ impl Gpu {
 impl ComputeQueue {
     fn new(gpu: &'static Gpu, options: &QueueOptions, sizes: SaveArea) -> Result<Self> {
         let capacity = options.checked_capacity()?;
-        let (scratch, scratch_memory) = allocate_scratch(gpu, options.private_size)?;
+        let usual_budget = (gpu.node().memory_size() / 16).min(1 << 30);
+        let scratch_budget = options.scratch_budget.unwrap_or(usual_budget);
+        let (scratch, scratch_memory) =
+            allocate_scratch(gpu, options.private_size, scratch_budget)?;
 
         let mut ring = Allocation::new(gpu.space, MemoryKind::Host, capacity.get() * Packet::SIZE)?;
         for slot in 0..capacity.get() {
@@ -131,6 +136,8 @@ impl ComputeQueue {
             capacity,
             priority: request.queue_priority,
             private_size: scratch.private_size().into(),
+            scratch_waves: scratch.waves().into(),
+            scratch_budget,
             invalidation,
         })
     }
@@ -177,10 +184,15 @@ impl ComputeQueue {
         self.hardware.gpu.wait(signal, timeout, || self.fault())
     }
 
-    /// The private memory that a dispatch may ask for, in bytes for each work-item. One that asks
-    /// for more stops the queue.
+    /// The private memory that a dispatch may ask for, in bytes for each work-item of a wave of 64,
+    /// or twice that in a wave of 32. One that asks for more stops the queue.
     pub fn private_size(&self) -> u32 {
         self.private_size.load(Ordering::Acquire)
+    }
+
+    /// How many waves of each [shader engine](crate::Node::shader_engines) can have scratch at once.
+    pub fn scratch_waves(&self) -> u32 {
+        self.scratch_waves.load(Ordering::Acquire)
     }
 
     /// Raises [`private_size`](Self::private_size) to at least the size given.
@@ -202,13 +214,15 @@ impl ComputeQueue {
         } else if private_size <= self.private_size() {
             return Ok(());
         }
-        let (scratch, memory) = allocate_scratch(self.hardware.gpu, private_size)?;
+        let (scratch, memory) =
+            allocate_scratch(self.hardware.gpu, private_size, self.scratch_budget)?;
 
         let paused = self.schedule(0);
         if paused.is_ok() {
             // SAFETY: the queue is off the hardware, and the lock keeps other callers out.
             unsafe { self.describe_scratch(scratch, address_of(&memory)) };
             *lock(&self.hardware.buffers.scratch) = memory;
+            self.scratch_waves.store(scratch.waves(), Ordering::Release);
             self.private_size
                 .store(scratch.private_size(), Ordering::Release);
         }
@@ -324,14 +338,32 @@ fn allocate_save_area(gpu: &Gpu, sizes: SaveArea, control: DeviceAddress) -> Res
     Ok(area)
 }
 
-fn allocate_scratch(gpu: &Gpu, private_size: u32) -> Result<(Scratch, Option<Allocation>)> {
-    let scratch = Scratch::new(&gpu.node().shape, private_size).ok_or_else(|| {
+/// Takes fewer waves for as long as there is no room.
+fn allocate_scratch(
+    gpu: &Gpu,
+    private_size: u32,
+    budget: u64,
+) -> Result<(Scratch, Option<Allocation>)> {
+    const NAME: &str = "allocate scratch";
+    let mut scratch = Scratch::new(&gpu.node().shape, private_size, budget).ok_or_else(|| {
         let most = gpu.node().max_private_size();
         let cause =
             format!("{private_size} bytes for each work-item is more than the GPU's {most}");
-        Error::invalid("allocate scratch", cause)
+        Error::invalid(NAME, cause)
     })?;
-    let bytes = scratch.bytes();
-    let allocate = || Allocation::with_flags(gpu.space, MemoryKind::Device, flags::DEVICE, bytes);
-    Ok((scratch, (bytes > 0).then(allocate).transpose()?))
+    while scratch.bytes() > 0 {
+        match Allocation::with_flags(
+            gpu.space,
+            MemoryKind::Device,
+            flags::DEVICE,
+            scratch.bytes(),
+        ) {
+            Ok(memory) => return Ok((scratch, Some(memory))),
+            Err(error) if matches!(error.kind(), ErrorKind::OutOfMemory { .. }) => {
+                scratch = scratch.halved().ok_or_else(|| error.during(NAME))?;
+            }
+            Err(error) => return Err(error),
+        }
+    }
+    Ok((scratch, None))
 }

@@ -34,6 +34,7 @@ pub struct QueueOptions {
     packets: u32,
     pub(super) priority: Priority,
     pub(super) private_size: u32,
+    pub(super) scratch_budget: Option<u64>,
     pub(super) profiling: bool,
 }
 
@@ -49,6 +50,7 @@ impl QueueOptions {
             packets: 1024,
             priority: Priority::Normal,
             private_size: 0,
+            scratch_budget: None,
             profiling: false,
         }
     }
@@ -63,10 +65,21 @@ impl QueueOptions {
         Self { priority, ..self }
     }
 
-    /// Starts with scratch for kernels that need `private_size` bytes for each work-item.
+    /// Starts with scratch for kernels that need `private_size` bytes for each work-item, or twice
+    /// that in waves of 32.
     pub fn scratch(self, private_size: u32) -> Self {
         Self {
             private_size,
+            ..self
+        }
+    }
+
+    /// Keeps scratch within `bytes`, by letting fewer waves use it at once. The default is 1 GiB, or
+    /// a sixteenth of the GPU's memory if that is less. Each shader engine always gets room for
+    /// one workgroup of the largest size, even if that takes more.
+    pub fn scratch_budget(self, bytes: u64) -> Self {
+        Self {
+            scratch_budget: Some(bytes),
             ..self
         }
     }

@@ -1,6 +1,6 @@
 //! One GPU, as sysfs describes it.
 
-use super::save_area::SaveArea;
+use super::save_area::{self, SaveArea};
 use super::scratch::Scratch;
 use super::shape::Shape;
 use super::sysfs::{self, Properties};
@@ -79,7 +79,23 @@ impl Node {
         self.shape.group_memory
     }
 
-    /// The most private memory (scratch) that a work-item can have, in bytes.
+    /// The most waves that a compute unit holds at once.
+    pub fn waves_per_compute_unit(&self) -> u32 {
+        self.shape.waves_per_unit
+    }
+
+    /// The size of a compute unit's vector registers, in bytes.
+    pub fn vector_register_bytes(&self) -> u32 {
+        save_area::vector_register_bytes(&self.shape)
+    }
+
+    /// Shader engines, over all XCCs. Each has its own share of a queue's scratch.
+    pub fn shader_engines(&self) -> u32 {
+        self.shape.engines * self.shape.xccs
+    }
+
+    /// The most private memory (scratch) that a work-item can have, in bytes. In waves of 32
+    /// work-items it can have twice that.
     pub fn max_private_size(&self) -> u32 {
         Scratch::max_private_size(&self.shape)
     }

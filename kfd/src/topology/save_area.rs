@@ -9,6 +9,15 @@ const SMALL_REGISTER_FILE: u32 = 0x4_0000;
 /// Scalar and hardware registers of one compute unit.
 const OTHER_REGISTERS: u32 = 0x5000;
 
+/// The size of one compute unit's vector registers.
+pub(super) fn vector_register_bytes(shape: &Shape) -> u32 {
+    match shape.target.version() {
+        (9, 0, 8 | 10) | (9, 4 | 5, _) => 0x8_0000,
+        (11, 0, 0 | 1) | (11, 5, 1) | (12, 0, _) => 0x6_0000,
+        _ => SMALL_REGISTER_FILE,
+    }
+}
+
 /// The sizes of the memory into which a queue's waves are saved when it is preempted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SaveArea {
@@ -21,12 +30,7 @@ pub struct SaveArea {
 impl SaveArea {
     /// `published` is the driver's own `cwsr_size` and `ctl_stack_size`.
     pub(crate) fn new(shape: &Shape, published: Option<(u32, u32)>) -> Self {
-        let vector_registers = match shape.target.version() {
-            (9, 0, 8 | 10) | (9, 4 | 5, _) => 0x8_0000,
-            (11, 0, 0 | 1) | (11, 5, 1) | (12, 0, _) => 0x6_0000,
-            _ => SMALL_REGISTER_FILE,
-        };
-        let mut area = Self::compute(shape, vector_registers);
+        let mut area = Self::compute(shape, vector_register_bytes(shape));
         if let Some(sizes) = published {
             (area.context, area.control_stack) = sizes;
         }

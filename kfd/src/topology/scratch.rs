@@ -1,38 +1,70 @@
 //! The size of a queue's scratch memory, and its encoding in the queue descriptor.
 //!
-//! Scratch backs the private memory of every wave that the GPU can hold at once, whatever the grid.
+//! Scratch has a slot for each wave that may use private memory at once, whatever the grid. With
+//! fewer slots than the GPU has room for waves, further workgroups wait for one.
 
 use super::shape::Shape;
 use aql_packets::{DeviceAddress, QueueDescriptor};
 
-/// Sizing for 64-lane waves also covers 32-lane ones.
+/// Private sizes here are for waves of 64 lanes. One of 32 takes half as much.
 const LANES: u32 = 64;
 const GRANULE: u32 = 1024;
-const MAX_WAVE_SIZE: u32 = ((1 << 13) - 1) * GRANULE;
 const MAX_WAVES: u32 = (1 << 12) - 1;
+const MAX_WORKGROUP_SIZE: u32 = 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Scratch {
     shape: Shape,
     wave_size: u32,
+    /// The slots of each shader engine.
+    waves: u32,
 }
 
 impl Scratch {
-    /// Room for `private_size` bytes a work-item, unless that is more than the GPU can address.
-    pub(crate) fn new(shape: &Shape, private_size: u32) -> Option<Self> {
-        (private_size <= Self::max_private_size(shape)).then(|| Self {
-            shape: *shape,
-            wave_size: (private_size * LANES).next_multiple_of(GRANULE),
+    /// Room for `private_size` bytes a work-item, for as many waves as fit in `budget` bytes but at
+    /// least the [fewest](Self::fewest_waves). `None` if the GPU cannot address that much.
+    pub(crate) fn new(shape: &Shape, private_size: u32, budget: u64) -> Option<Self> {
+        (private_size <= Self::max_private_size(shape)).then(|| {
+            let wave_size = (private_size * LANES).next_multiple_of(GRANULE);
+            // An XCC's share must stay below 4 GiB.
+            let share = u32::try_from(budget / u64::from(shape.xccs)).unwrap_or(u32::MAX);
+            let fit = share / shape.engines / wave_size.max(1);
+            Self {
+                shape: *shape,
+                wave_size,
+                waves: fit.clamp(Self::fewest_waves(shape), most_waves(shape)),
+            }
         })
     }
 
-    /// An XCC's share must stay below 4 GiB.
+    /// A workgroup runs on one engine, and would never start if that had too few slots for it.
+    fn fewest_waves(shape: &Shape) -> u32 {
+        let narrowest = if shape.target.major() == 9 { 64 } else { 32 };
+        (MAX_WORKGROUP_SIZE / narrowest).min(most_waves(shape))
+    }
+
+    /// The same with about half the slots, if it can have fewer.
+    pub(crate) fn halved(self) -> Option<Self> {
+        let waves = (self.waves / 2).max(Self::fewest_waves(&self.shape));
+        (waves < self.waves).then_some(Self { waves, ..self })
+    }
+
+    /// What the register holds, if the fewest slots of that size fit in an XCC's share.
     pub(crate) fn max_private_size(shape: &Shape) -> u32 {
-        (u32::MAX / slots(shape)).min(MAX_WAVE_SIZE) / GRANULE * GRANULE / LANES
+        let granules = match shape.target.major() {
+            12 => (1 << 16) - 1,
+            _ => (1 << 13) - 1,
+        };
+        let slots = Self::fewest_waves(shape) * shape.engines;
+        (u32::MAX / slots / GRANULE).min(granules) * GRANULE / LANES
     }
 
     pub(crate) fn private_size(&self) -> u32 {
         self.wave_size / LANES
+    }
+
+    pub(crate) fn waves(&self) -> u32 {
+        self.waves
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -40,7 +72,7 @@ impl Scratch {
     }
 
     fn bytes_per_xcc(&self) -> u32 {
-        self.wave_size * slots(&self.shape)
+        self.wave_size * self.waves * self.shape.engines
     }
 
     /// Fills in the scratch fields, for memory at `base`.
@@ -56,13 +88,10 @@ impl Scratch {
             (0, 0)
         } else if shape.target.major() < 11 {
             let resident = shape.compute_units * shape.xccs * shape.scratch_slots_per_unit;
-            let waves = slots(shape).min(resident).min(MAX_WAVES);
+            let waves = (self.waves * shape.engines).min(resident).min(MAX_WAVES);
             (waves - waves % shape.engines, self.wave_size / 1024)
         } else {
-            (
-                (slots(shape) / shape.engines).min(MAX_WAVES),
-                self.wave_size / 256,
-            )
+            (self.waves.min(MAX_WAVES), self.wave_size / 256)
         };
         let [low, high] = [base.get() as u32, (base.get() >> 32) as u32];
         descriptor.scratch_resource = [low, high | swizzle, self.bytes_per_xcc(), format];
@@ -73,9 +102,9 @@ impl Scratch {
     }
 }
 
-/// Waves in one XCC. Every shader engine gets as many as the fullest.
-fn slots(shape: &Shape) -> u32 {
-    shape.compute_units.next_multiple_of(shape.engines) * shape.scratch_slots_per_unit
+/// The waves that the fullest shader engine can hold. Every engine gets as many slots.
+fn most_waves(shape: &Shape) -> u32 {
+    shape.compute_units.div_ceil(shape.engines) * shape.scratch_slots_per_unit
 }
 
 #[cfg(test)]
@@ -83,7 +112,7 @@ mod tests {
     use super::*;
 
     fn describe(shape: &Shape, private_size: u32, base: u64) -> (usize, QueueDescriptor) {
-        let scratch = Scratch::new(shape, private_size).unwrap();
+        let scratch = Scratch::new(shape, private_size, 1 << 30).unwrap();
         let mut descriptor = QueueDescriptor::new(DeviceAddress::NULL, 64);
         scratch.describe(DeviceAddress::new(base), &mut descriptor);
         (scratch.bytes(), descriptor)
@@ -170,14 +199,39 @@ mod tests {
     }
 
     #[test]
-    fn the_limit_is_the_register_or_four_gibibytes() {
-        let (small, large) = (
-            Shape::example(100306, 2, 1, 1),
+    fn large_slots_are_fewer_but_never_too_few_for_a_workgroup() {
+        let (mi300, radeon) = (
+            Shape::example(90402, 304, 8, 4),
             Shape::example(110000, 96, 1, 6),
         );
-        assert_eq!(Scratch::max_private_size(&small), 131_056);
-        let limit = Scratch::max_private_size(&large);
-        assert_eq!(describe(&large, limit, 0).0, (1 << 32) - (1 << 20));
-        assert!(Scratch::new(&large, limit + 1).is_none());
+        // The register counts the waves of an XCC on gfx9, and those of an engine from gfx11 on.
+        for (shape, private_size, bytes, waves) in [
+            (&mi300, 16 << 10, 1 << 30, 4 * 32),
+            (&mi300, 100_000, 32 * 16 * 6_400_000, 4 * 16),
+            (&radeon, 16 << 10, (6 * 170) << 20, 170),
+            (&radeon, 100_000, 6 * 32 * 6_400_000, 32),
+        ] {
+            let (size, found) = describe(shape, private_size, 0);
+            assert_eq!((size, found.scratch_ring_size & MAX_WAVES), (bytes, waves));
+        }
+        let halves = std::iter::successors(Scratch::new(&mi300, 4096, u64::MAX), |it| it.halved());
+        assert_eq!(
+            halves.map(|it| it.waves).collect::<Vec<_>>(),
+            [320, 160, 80, 40, 20, 16]
+        );
+    }
+
+    #[test]
+    fn the_limit_is_the_register_or_four_gibibytes() {
+        for (shape, limit) in [
+            (Shape::example(90402, 304, 8, 4), 131_056),
+            (Shape::example(110000, 96, 1, 6), 131_056),
+            (Shape::example(120001, 64, 1, 4), 524_272),
+        ] {
+            assert_eq!(Scratch::max_private_size(&shape), limit);
+            let largest = Scratch::new(&shape, limit, u64::MAX).unwrap();
+            assert!(largest.bytes() / shape.xccs as usize > 3 << 30);
+            assert!(Scratch::new(&shape, limit + 1, u64::MAX).is_none());
+        }
     }
 }

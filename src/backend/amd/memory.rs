@@ -1,7 +1,7 @@
 //! Buffers on an AMD GPU.
 
 use super::{convert, refusal};
-use crate::backend::{Image, Memory};
+use crate::backend::Memory;
 use crate::error::Result;
 use crate::feature::Feature;
 use crate::kinds::MemoryKind;
@@ -65,18 +65,5 @@ unsafe impl Memory for kfd::Memory {
         let start = offset(self, from);
         self.prefetch(start..start + bytes)
             .map_err(refusal(Feature::Prefetch))
-    }
-}
-
-/// A program's image is one allocation.
-impl Image for kfd::Memory {
-    unsafe fn read(&self, from: DeviceAddress, to: &mut [u8]) -> Result<()> {
-        // SAFETY: the caller vouches for a range in a variable, and those lie in this memory.
-        unsafe { Memory::read(self, from, to) }
-    }
-
-    unsafe fn write(&self, to: DeviceAddress, from: &[u8]) -> Result<()> {
-        // SAFETY: as in `read`.
-        unsafe { Memory::write(self, to, from) }
     }
 }

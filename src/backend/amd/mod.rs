@@ -1,8 +1,11 @@
 //! AMD GPUs, through `aql-kfd`.
 
 mod code;
+mod kernel;
 mod memory;
 mod queue;
+mod residency;
+mod services;
 mod symbols;
 
 use super::{
@@ -13,7 +16,9 @@ use crate::feature::{Feature, Support};
 use crate::kinds::{AgentKind, Budget, Limits, MemoryKind, Selector};
 use crate::program::Program;
 use aql_kfd::{self as kfd, ClockSample, ErrorKind, Gpu, Kfd, Node};
+use services::HostServices;
 use std::any::Any;
+use std::io::Write;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
 use std::sync::{Arc, OnceLock};
@@ -29,6 +34,7 @@ const CLOCK_BASELINE: Duration = Duration::from_millis(10);
 struct Amd {
     gpu: &'static Gpu,
     description: Description,
+    services: Arc<HostServices>,
     /// Taken before the first timestamp, so that every timestamp lies between two readings.
     first_reading: OnceLock<ClockSample>,
 }
@@ -76,6 +82,7 @@ pub(super) fn open(ordinal: Option<u32>) -> Result<Box<dyn Backend>, Cause> {
     Ok(Box::new(Amd {
         gpu,
         description,
+        services: HostServices::new(gpu),
         first_reading: OnceLock::new(),
     }))
 }
@@ -147,17 +154,22 @@ impl Backend for Amd {
     }
 
     fn load(&self, program: &Program<'_>) -> Result<Code> {
-        code::load(self.gpu, program)
+        code::load(self.gpu, &self.services, program)
+    }
+
+    fn print_to(&self, sink: Box<dyn Write + Send>) -> Result<()> {
+        self.services.print_to(sink);
+        Ok(())
     }
 
     fn create_queue(&self, spec: &QueueSpec) -> Result<Arc<dyn Dispatcher>> {
         self.prepare_clock(spec)?;
-        queue::compute(self.gpu, spec)
+        queue::compute(self.gpu, &self.services, spec)
     }
 
     fn create_copy_queue(&self, spec: &QueueSpec) -> Result<(Arc<dyn Engine>, Box<dyn Copier>)> {
         self.prepare_clock(spec)?;
-        queue::copy(self.gpu, spec)
+        queue::copy(self.gpu, &self.services, spec)
     }
 
     fn sleep(&self, age: &mut EventAge, timeout: Duration) {
@@ -238,6 +250,8 @@ fn convert(error: kfd::Error) -> Error {
             kind: memory::named(kind),
             requested,
             available: available.unwrap_or(0),
+            purpose: (error.operation().ends_with("scratch"))
+                .then_some("scratch, the kernels' private memory"),
         },
         ErrorKind::Exhausted => Error::Exhausted(Cause::new(error)),
         _ => Error::Setup(Cause::new(error)),

@@ -1,5 +1,6 @@
 //! Compute and copy queues on an AMD GPU.
 
+use super::services::{Client, HostServices};
 use super::{convert, convert_fault};
 use crate::backend::{Command, Copier, Dispatcher, Engine, QueueSpec};
 use crate::error::{Fault, Result};
@@ -9,10 +10,18 @@ use aql_packets::{DeviceAddress, Packet};
 use aql_queue::RingMemory;
 use std::sync::Arc;
 
-struct Compute(&'static Gpu, ComputeQueue);
+struct Compute {
+    gpu: &'static Gpu,
+    queue: ComputeQueue,
+    services: Client,
+}
 
-pub(super) fn compute(gpu: &'static Gpu, spec: &QueueSpec) -> Result<Arc<dyn Dispatcher>> {
-    let options = QueueOptions::new()
+pub(super) fn compute(
+    gpu: &'static Gpu,
+    services: &Arc<HostServices>,
+    spec: &QueueSpec,
+) -> Result<Arc<dyn Dispatcher>> {
+    let mut options = QueueOptions::new()
         .capacity(spec.capacity.get() as u32)
         .scratch(spec.private_size)
         .profiling(spec.profiling)
@@ -21,47 +30,61 @@ pub(super) fn compute(gpu: &'static Gpu, spec: &QueueSpec) -> Result<Arc<dyn Dis
             Priority::Normal => kfd::Priority::Normal,
             Priority::High => kfd::Priority::High,
         });
-    Ok(Arc::new(Compute(
+    if let Some(bytes) = spec.scratch_budget {
+        options = options.scratch_budget(bytes);
+    }
+    Ok(Arc::new(Compute {
         gpu,
-        gpu.queue(&options).map_err(convert)?,
-    )))
+        queue: gpu.queue(&options).map_err(convert)?,
+        services: services.admit_queue(),
+    }))
 }
 
 // SAFETY: `stop` is true only once the driver has destroyed the queue.
 unsafe impl Engine for Compute {
     fn fault(&self) -> Option<Fault> {
-        self.1.fault().map(convert_fault)
+        self.queue.fault().map(|fault| self.services.explain(fault))
     }
 
     fn query_fault(&self) -> Option<Fault> {
+        self.services.host.nudge();
         // A fault that this finds is recorded, and any other error says nothing about the queue.
-        let _ = self.0.check();
+        let _ = self.gpu.check();
         self.fault()
+    }
+
+    fn deliver_output(&self) {
+        self.services.host.deliver_output();
     }
 
     fn stop(&self) -> bool {
         // SAFETY: the library stops a queue only when its producer is gone.
-        unsafe { self.1.stop() }.is_ok()
+        let stopped = unsafe { self.queue.stop() };
+        stopped.map(|()| self.services.stopped()).is_ok()
     }
 }
 
 // SAFETY: the ring is mapped for the queue's life, and the firmware completes signals as HSA says.
 unsafe impl Dispatcher for Compute {
     fn ring(&self) -> RingMemory<'_> {
-        self.1.ring()
+        self.queue.ring()
     }
 
     fn descriptor(&self) -> DeviceAddress {
-        self.1.descriptor()
+        self.queue.descriptor()
     }
 
     fn invalidation(&self) -> Option<Packet> {
-        Some(self.1.invalidation())
+        Some(self.queue.invalidation())
+    }
+
+    fn scratch_waves(&self) -> u32 {
+        self.queue.scratch_waves()
     }
 
     fn grow_scratch(&self, private_size: u32) -> Result<()> {
         // SAFETY: the trait says that the queue is idle.
-        unsafe { self.1.grow_scratch(private_size) }.map_err(convert)
+        unsafe { self.queue.grow_scratch(private_size) }.map_err(convert)
     }
 }
 
@@ -69,6 +92,8 @@ struct Sdma {
     gpu: &'static Gpu,
     queue: CopyQueue,
     profiling: bool,
+    /// A copy may be what a program waits for after a kernel.
+    services: Arc<HostServices>,
 }
 
 /// The one writer to a copy queue.
@@ -76,6 +101,7 @@ struct SdmaCopier(Arc<Sdma>);
 
 pub(super) fn copy(
     gpu: &'static Gpu,
+    services: &Arc<HostServices>,
     spec: &QueueSpec,
 ) -> Result<(Arc<dyn Engine>, Box<dyn Copier>)> {
     let (queue, profiling) = (gpu.copy_queue().map_err(convert)?, spec.profiling);
@@ -83,6 +109,7 @@ pub(super) fn copy(
         gpu,
         queue,
         profiling,
+        services: services.clone(),
     });
     Ok((sdma.clone(), Box::new(SdmaCopier(sdma))))
 }
@@ -116,8 +143,13 @@ unsafe impl Engine for Sdma {
     }
 
     fn query_fault(&self) -> Option<Fault> {
+        self.services.nudge();
         let _ = self.gpu.check();
         self.fault()
+    }
+
+    fn deliver_output(&self) {
+        self.services.deliver_output();
     }
 
     fn stop(&self) -> bool {

@@ -321,13 +321,12 @@ impl Compute {
         }
         let live =
             descriptor_of(&gpu.device.vm, ring).map_or(self.descriptor, |queue| queue.read(0));
-        let once = self.descriptor[PROPERTIES] & SCRATCH_ONCE != 0;
         if scratch::suffices(
             gpu.device,
             ring.id,
             [&self.descriptor, &live],
             running.private_size(),
-            once,
+            running.wave_shape(),
         )? {
             return Ok(true);
         }

@@ -93,6 +93,18 @@ impl Running {
         self.kernel.wave32
     }
 
+    /// The work-items of a wave, and the waves of a workgroup.
+    pub(super) fn wave_shape(&self) -> [u64; 2] {
+        let lanes = if self.is_wave32() { 32 } else { 64 };
+        let items: u64 = self
+            .packet
+            .field::<[u16; 3]>(4)
+            .map(u64::from)
+            .iter()
+            .product();
+        [lanes, items.div_ceil(lanes)]
+    }
+
     pub(super) fn is_halted(&self) -> bool {
         self.halted
     }

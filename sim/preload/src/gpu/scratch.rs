@@ -13,14 +13,16 @@ use crate::process::Device;
 /// From `compute_tmpring_size` to `scratch_wave64_lane_byte_size`.
 const FIELDS: Range<usize> = 140 / 4..180 / 4;
 
-/// Whether the scratch that firmware cached serves `private_size` bytes a work-item. With `once`,
-/// it may have fewer waves than the hardware has slots.
+/// Whether the scratch that firmware cached serves `private_size` bytes for each of a wave's `lanes`.
+///
+/// It may have fewer waves than the hardware has slots. But a workgroup runs on one shader engine,
+/// and would wait for ever if that had fewer than its `group_waves`.
 pub(super) fn suffices(
     device: &Device,
     queue: u32,
     [cached, live]: [&Descriptor; 2],
     private_size: u32,
-    once: bool,
+    [lanes, group_waves]: [u64; 2],
 ) -> Result<bool, Stop> {
     let node = device.node;
     let [
@@ -53,10 +55,7 @@ pub(super) fn suffices(
         UNSUPPORTED,
         "queue {queue}: scratch changed while firmware had the queue mapped"
     );
-    if waves == 0
-        || u64::from(lane_bytes) < u64::from(private_size)
-            && wave_bytes < u64::from(private_size) * 64
-    {
+    if waves == 0 || wave_bytes < u64::from(private_size) * lanes {
         log::finding(
             Rule::Scratch,
             Severity::Fault,
@@ -88,15 +87,13 @@ pub(super) fn suffices(
         UNSUPPORTED,
         "queue {queue}: scratch is at both {base:#x} and {location:#x}"
     );
-    let slots =
-        u64::from(node.compute_units / node.xccs * node.scratch_slots).min(0xfff * per_count);
-    let covered = waves % engines == 0 && (once || waves >= slots / engines * engines);
+    let covered = waves % engines == 0 && waves / engines >= group_waves;
     demand!(
         covered,
         Violation,
         Scratch,
         UNSUPPORTED,
-        "queue {queue}: scratch has {waves} waves for {slots} slots in {engines} engines"
+        "queue {queue}: scratch has {waves} waves for {engines} engines, and a workgroup has {group_waves}"
     );
     let bytes = device.vm.rest(base, Access::Write)?.0.len();
     let (per_die, dies) = (waves * wave_bytes, u64::from(node.xccs));

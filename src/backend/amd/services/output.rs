@@ -1,0 +1,49 @@
+//! Where the text that kernels print goes.
+
+use super::lock;
+use std::io::{self, Write};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Mutex;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stream {
+    Standard,
+    Error,
+}
+
+impl Stream {
+    /// The device library sets the lowest bit of a message's first word for `stderr`.
+    pub(super) fn of(control: u64) -> Self {
+        if control & 1 == 0 {
+            Self::Standard
+        } else {
+            Self::Error
+        }
+    }
+}
+
+/// The user's sink, which takes both streams, or else the process's own streams.
+#[derive(Default)]
+pub(super) struct Output(Mutex<Option<Box<dyn Write + Send>>>);
+
+impl Output {
+    pub(super) fn redirect(&self, sink: Box<dyn Write + Send>) {
+        *lock(&self.0) = Some(sink);
+    }
+
+    /// Writes and flushes `text`, and says whether that worked.
+    pub(super) fn write(&self, stream: Stream, text: &[u8]) -> bool {
+        let deliver = |to: &mut dyn Write| to.write_all(text).and_then(|()| to.flush()).is_ok();
+        match (&mut *lock(&self.0), stream) {
+            // Kernels would wait for ever if the sink's panic ended the listener.
+            (Some(sink), _) => catch_unwind(AssertUnwindSafe(|| deliver(sink))).unwrap_or(false),
+            (None, Stream::Standard) => deliver(&mut io::stdout()),
+            (None, Stream::Error) => deliver(&mut io::stderr()),
+        }
+    }
+
+    /// Tells the reader, in a line of its own, that something is missing.
+    pub(super) fn notice(&self, text: &str) {
+        self.write(Stream::Error, format!("[aql: {text}]\n").as_bytes());
+    }
+}

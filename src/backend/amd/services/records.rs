@@ -1,0 +1,242 @@
+//! The records that buffered `printf` writes, and the formats that the metadata has for them.
+//!
+//! | | A format in the metadata | A record |
+//! |---|---|---|
+//! | OpenCL | `ID:COUNT:SIZE:...:FORMAT`, with escapes | the id, then arguments of those sizes |
+//! | HIP's `-mprintf-kind=buffered` | `0:0:HASH,FORMAT` | size and flags, the hash or the format, then arguments as for a hostcall |
+
+use super::format::{Arguments, Words, format, little_endian, until_nul};
+use super::output::Stream;
+use std::collections::HashMap;
+use std::slice;
+
+/// The flag of a HIP record that has a hash in place of its format.
+const HASHED: u32 = 2;
+/// A HIP record holds its strings, so its size has no bound. Few are as large as this.
+const LARGE_HIP_RECORD: usize = 64 << 10;
+
+/// A code object's formats. Those that are malformed are left out.
+pub(super) enum Formats {
+    OpenCl(HashMap<u32, Signature>),
+    Hip(HashMap<u64, Vec<u8>>),
+}
+
+pub(super) struct Signature {
+    sizes: Vec<usize>,
+    format: Vec<u8>,
+}
+
+/// A decoded record.
+pub(super) struct Printed {
+    pub(super) stream: Stream,
+    pub(super) text: Vec<u8>,
+    /// Whether the kernel had written all that the text was made from.
+    pub(super) is_whole: bool,
+}
+
+impl Formats {
+    pub(super) fn parse(formats: &[Vec<u8>]) -> Self {
+        let hip = formats.iter().filter_map(|format| {
+            let mut parts = format
+                .strip_prefix(b"0:0:")?
+                .splitn(2, |&byte| byte == b',');
+            let hash = u64::from_str_radix(str::from_utf8(parts.next()?).ok()?, 16).ok()?;
+            Some((hash, parts.next()?.to_vec()))
+        });
+        match hip.collect::<HashMap<_, _>>() {
+            hip if hip.is_empty() => Self::OpenCl(
+                formats
+                    .iter()
+                    .filter_map(|it| Signature::parse(it))
+                    .collect(),
+            ),
+            hip => Self::Hip(hip),
+        }
+    }
+
+    /// A buffer with less room than this may have turned a record away.
+    pub(super) fn largest_record(&self) -> usize {
+        match self {
+            Self::OpenCl(signatures) => signatures
+                .values()
+                .map(Signature::record_size)
+                .max()
+                .unwrap_or(0),
+            Self::Hip(_) => LARGE_HIP_RECORD,
+        }
+    }
+
+    /// The bytes in the record that starts with the word `first`, if one can.
+    pub(super) fn record_size(&self, first: u32) -> Option<usize> {
+        let size = match self {
+            Self::OpenCl(signatures) => signatures.get(&first)?.record_size(),
+            Self::Hip(_) => first as usize >> 2,
+        };
+        (size > 0 && size.is_multiple_of(4)).then_some(size)
+    }
+
+    /// Decodes a record, in which a word equal to `blank` has not been written.
+    pub(super) fn print(&self, record: &[u32], blank: u32) -> Option<Printed> {
+        let (&first, rest) = record.split_first()?;
+        let bytes = bytemuck::cast_slice(rest);
+        match self {
+            Self::OpenCl(signatures) => {
+                let Signature { sizes, format } = signatures.get(&first)?;
+                let mut fields = Watched::new(Fields(bytes, sizes.iter()), blank);
+                Some(fields.print(Stream::Standard, format))
+            }
+            Self::Hip(formats) => {
+                let mut words = Watched::new(Words(bytes), blank);
+                let format = match first & HASHED {
+                    0 => words.string()?.to_vec(),
+                    _ => formats.get(&little_endian(words.numbers(1)?))?.clone(),
+                };
+                Some(words.print(Stream::of(first.into()), &format))
+            }
+        }
+    }
+}
+
+impl Signature {
+    fn parse(mut rest: &[u8]) -> Option<(u32, Self)> {
+        let mut number = || {
+            let digits = rest.split_off(..rest.iter().position(|&byte| byte == b':')?)?;
+            rest.split_off_first();
+            str::from_utf8(digits).ok()?.parse::<u32>().ok()
+        };
+        let (id, count) = (number()?, number()?);
+        let sizes = (0..count).map(|_| Some(number()? as usize));
+        let sizes = sizes.collect::<Option<_>>()?;
+        Some((
+            id,
+            Self {
+                sizes,
+                format: unescape(rest),
+            },
+        ))
+    }
+
+    fn record_size(&self) -> usize {
+        size_of::<u32>() + self.sizes.iter().sum::<usize>()
+    }
+}
+
+/// Undoes the compiler's escapes. It has none for a backslash.
+fn unescape(mut rest: &[u8]) -> Vec<u8> {
+    const ESCAPES: [(&[u8], u8); 7] = [
+        (br"\a", 7),
+        (br"\b", 8),
+        (br"\f", 12),
+        (br"\n", b'\n'),
+        (br"\r", b'\r'),
+        (br"\v", 11),
+        (br"\72", b':'),
+    ];
+    let mut plain = Vec::new();
+    while let [first, ..] = rest {
+        let escape = ESCAPES.iter().find(|(escape, _)| rest.starts_with(escape));
+        let (length, byte) = escape.map_or((1, *first), |(escape, byte)| (escape.len(), *byte));
+        plain.push(byte);
+        rest = &rest[length..];
+    }
+    plain
+}
+
+/// The arguments of an OpenCL record, and their sizes.
+struct Fields<'a>(&'a [u8], slice::Iter<'a, usize>);
+
+impl Arguments for Fields<'_> {
+    fn numbers(&mut self, count: usize) -> Option<&[u8]> {
+        let field = self.0.split_off(..*self.1.next()?)?;
+        // A vector of three takes the room of four.
+        Some(&field[..field.len() / count.next_power_of_two() * count])
+    }
+
+    fn string(&mut self) -> Option<&[u8]> {
+        self.0.split_off(..*self.1.next()?).map(until_nul)
+    }
+}
+
+/// Notices an argument that has not been written yet. Padding never is, so only what is used counts.
+struct Watched<A> {
+    arguments: A,
+    blank: [u8; 4],
+    is_whole: bool,
+}
+
+impl<A: Arguments> Watched<A> {
+    fn new(arguments: A, blank: u32) -> Self {
+        Self {
+            arguments,
+            blank: blank.to_le_bytes(),
+            is_whole: true,
+        }
+    }
+
+    fn print(&mut self, stream: Stream, pattern: &[u8]) -> Printed {
+        let text = format(pattern, self);
+        Printed {
+            stream,
+            text,
+            is_whole: self.is_whole,
+        }
+    }
+}
+
+impl<A: Arguments> Arguments for Watched<A> {
+    fn numbers(&mut self, count: usize) -> Option<&[u8]> {
+        let bytes = self.arguments.numbers(count)?;
+        self.is_whole &= !bytes.as_chunks().0.contains(&self.blank);
+        Some(bytes)
+    }
+
+    fn string(&mut self) -> Option<&[u8]> {
+        let bytes = self.arguments.string()?;
+        self.is_whole &= !bytes.as_chunks().0.contains(&self.blank);
+        Some(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BLANK: u32 = 0x8182_8384;
+
+    fn printed(format: &str, record: &[u32]) -> Option<(String, bool)> {
+        let formats = Formats::parse(&[format.into()]);
+        assert_eq!(formats.record_size(record[0])?, size_of_val(record));
+        let Printed { text, is_whole, .. } = formats.print(record, BLANK)?;
+        Some((String::from_utf8_lossy(&text).into(), is_whole))
+    }
+
+    #[test]
+    fn a_record_is_whole_once_all_but_its_padding_is_written() {
+        let (format, word) = (r"7:2:16:4:%v3hld\72 %s\n", u32::from_le_bytes(*b"abc\0"));
+        let whole = printed(format, &[7, 1, 2, 3, BLANK, word]);
+        assert_eq!(whole, Some(("1,2,3: abc\n".into(), true)));
+        assert!(!printed(format, &[7, 1, BLANK, 3, BLANK, word]).unwrap().1);
+        assert!(!printed(format, &[7, 1, 2, 3, BLANK, BLANK]).unwrap().1);
+
+        let hip = |argument| printed("0:0:1f,a, %d", &[20 << 2 | HASHED, 0x1F, 0, argument, 0]);
+        assert_eq!(hip(5), Some(("a, 5".into(), true)));
+        assert!(!hip(BLANK).unwrap().1);
+    }
+
+    #[test]
+    fn a_malformed_format_has_no_records() {
+        for format in [
+            "",
+            "1",
+            "1:1:",
+            "1:x:",
+            "1:4000000000:4:",
+            "1:1:3:%d",
+            "1:1:-4:%d",
+            "2:0:",
+        ] {
+            assert_eq!(printed(format, &[1]), None, "{format}");
+        }
+        assert_eq!(printed("1:1:0:%d %s", &[1]), Some(("%d %s".into(), true)));
+    }
+}
