@@ -4,6 +4,7 @@ use anyhow::Result;
 use aql::packets::{Barrier, Packet};
 use aql::{
     Agent, Batch, DeviceAddress, Grid, HostBuffer, Kernel, Module, Queue, SharedQueue, Signal,
+    Submit,
 };
 
 use super::burst::{BURST, Board, Packets, SLOTS, Submitter, burst};
@@ -63,26 +64,16 @@ impl Add {
     }
 }
 
-#[allow(clippy::large_enum_variant, reason = "there are four")]
+/// How the dispatches of a burst are submitted.
 enum Path {
-    Exclusive(Queue),
-    Shared(SharedQueue),
-    Checked(Queue, Add),
-    Replay(Queue, Batch),
-}
-
-/// Evaluates the same expression on either kind of queue.
-macro_rules! on_queue {
-    ($path:expr, $queue:ident => $work:expr) => {
-        match $path {
-            Path::Exclusive($queue) | Path::Checked($queue, _) | Path::Replay($queue, _) => $work,
-            Path::Shared($queue) => $work,
-        }
-    };
+    Raw,
+    Checked(Add),
+    Replay(Batch),
 }
 
 /// The queue comes first, so that it has stopped before anything that its packets name is freed.
-pub(super) struct Ours {
+pub(super) struct Ours<Q> {
+    queue: Q,
     path: Path,
     packets: Packets,
     memory: BoardBuffer,
@@ -90,18 +81,26 @@ pub(super) struct Ours {
     _module: Module,
 }
 
-impl Ours {
+impl Ours<Queue> {
+    pub(super) fn exclusive(agent: &Agent, global: &Global) -> Result<Self> {
+        let queue = global.queue(agent).capacity(SLOTS).build()?;
+        Self::new(queue, Queue::prepare, |_, _| Ok(Path::Raw))
+    }
+}
+
+impl<Q: Submit> Ours<Q> {
     fn new(
-        agent: &Agent,
+        mut queue: Q,
+        prepare: fn(&mut Q, &Kernel) -> aql::Result<()>,
         path: impl FnOnce(&Module, &mut BoardBuffer) -> Result<Path>,
     ) -> Result<Self> {
-        let (module, mut memory) = (
-            agent.load(&aql_kernels::program())?,
-            BoardBuffer::new(agent)?,
-        );
-        let mut path = path(&module, &mut memory)?;
+        let agent = &queue.agent().clone();
+        let module = agent.load(&aql_kernels::program())?;
+        let mut memory = BoardBuffer::new(agent)?;
+        let path = path(&module, &mut memory)?;
         let (add, spin_until) = (module.kernel("vector_add")?, module.kernel("spin_until")?);
-        on_queue!(&mut path, queue => [&add, &spin_until].into_iter().try_for_each(|kernel| queue.prepare(kernel)))?;
+        prepare(&mut queue, &add)?;
+        prepare(&mut queue, &spin_until)?;
         // The board writes the real arguments.
         let (null, block) = (DeviceAddress::NULL, &mut [0; 64]);
         let packets = memory.board().packets(
@@ -110,6 +109,7 @@ impl Ours {
             spin_until.packet(Grid::SINGLE, (null, 0u32), block)?,
         );
         Ok(Self {
+            queue,
             path,
             packets,
             memory,
@@ -118,22 +118,14 @@ impl Ours {
         })
     }
 
-    pub(super) fn exclusive(agent: &Agent, global: &Global) -> Result<Self> {
-        Self::new(agent, |_, _| {
-            Ok(Path::Exclusive(
-                global.queue(agent).capacity(SLOTS).build()?,
-            ))
-        })
-    }
-
     fn push(&mut self, packet: Packet) -> Result<()> {
         // SAFETY: callers pass a barrier or one of the board's packets.
-        on_queue!(&mut self.path, queue => unsafe { queue.submit_packet(packet) })?;
+        unsafe { self.queue.submit_packet(packet) }?;
         Ok(())
     }
 }
 
-impl Submitter for Ours {
+impl<Q: Submit> Submitter for Ours<Q> {
     fn board(&self) -> &Board {
         self.memory.board()
     }
@@ -143,17 +135,14 @@ impl Submitter for Ours {
     }
 
     fn submit(&mut self, count: usize) -> Result<()> {
-        let packets = &self.packets.adds[..count];
+        let (queue, packets) = (&mut self.queue, &self.packets.adds[..count]);
         // SAFETY: each dispatch reads two addends and writes one sum, all of which outlive the queue.
         unsafe {
             match &mut self.path {
-                Path::Exclusive(queue) => packets
+                Path::Raw => packets
                     .iter()
                     .try_for_each(|&packet| queue.submit_packet(packet).map(drop))?,
-                Path::Shared(queue) => packets
-                    .iter()
-                    .try_for_each(|&packet| queue.submit_packet(packet).map(drop))?,
-                Path::Checked(queue, add) => {
+                Path::Checked(add) => {
                     for index in 0..count {
                         queue.launch(
                             &add.kernel,
@@ -162,7 +151,7 @@ impl Submitter for Ours {
                         )?;
                     }
                 }
-                Path::Replay(queue, batch) => queue.submit(batch).map(drop)?,
+                Path::Replay(batch) => queue.submit(batch).map(drop)?,
             }
         }
         Ok(())
@@ -172,32 +161,35 @@ impl Submitter for Ours {
     fn drain(&mut self) -> Result<()> {
         self.drained.set(1)?;
         self.push(Packet::from(Barrier::DRAIN).with_completion(self.drained.address()))?;
-        Ok(on_queue!(&self.path, queue => queue.wait_for(&self.drained))?)
+        Ok(self.queue.wait_for(&self.drained)?)
     }
 }
 
 pub(super) fn contenders<'a>(agent: &Agent, global: &Global) -> Result<[Contender<'a>; 4]> {
     let options = global.queue(agent).capacity(SLOTS);
-    let shared = Ours::new(agent, |_, _| Ok(Path::Shared(options.build_shared()?)))?;
-    let checked = Ours::new(agent, |module, _| {
-        Ok(Path::Checked(options.build()?, Add::new(agent, module)?))
+    let shared = Ours::new(options.build_shared()?, SharedQueue::prepare, |_, _| {
+        Ok(Path::Raw)
     })?;
-    let replay = Ours::new(agent, |module, memory| {
+    let checked = Ours::new(options.build()?, Queue::prepare, |module, _| {
+        Ok(Path::Checked(Add::new(agent, module)?))
+    })?;
+    let replay = Ours::new(options.build()?, Queue::prepare, |module, memory| {
         let (add, mut batch) = (Add::new(agent, module)?, agent.batch());
         for index in 0..BURST {
             batch.push(&add.kernel, Grid::SINGLE, add.arguments(memory, index)?)?;
         }
-        Ok(Path::Replay(options.build()?, batch))
+        Ok(Path::Replay(batch))
     })?;
-    let paths = [
-        ("submit/exclusive", Ours::exclusive(agent, global)?),
-        ("submit/shared", shared),
-        ("submit/checked", checked),
-        ("submit/replay", replay),
-    ];
-    Ok(paths.map(|(name, mut ours)| {
-        Contender::ours(name, move |times| {
-            fill_turn(times, BURST as u64, || burst(&mut ours, BURST))
-        })
-    }))
+    Ok([
+        contender("submit/exclusive", Ours::exclusive(agent, global)?),
+        contender("submit/shared", shared),
+        contender("submit/checked", checked),
+        contender("submit/replay", replay),
+    ])
+}
+
+fn contender<'a>(name: &'static str, mut ours: Ours<impl Submit + 'a>) -> Contender<'a> {
+    Contender::ours(name, move |times| {
+        fill_turn(times, BURST as u64, || burst(&mut ours, BURST))
+    })
 }

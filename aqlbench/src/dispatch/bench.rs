@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use std::{iter, panic, thread};
 
 use anyhow::{Result, ensure};
-use aql::{Agent, Buffer, Grid, Kernel, Launch, Module};
+use aql::{Agent, Buffer, Grid, Kernel, Launch, Module, Submit};
 use serde_json::json;
 
-use super::producer::{AnyQueue, Marker, Payload, Port, Producer};
+use super::producer::{Marker, Payload, Producer};
 use super::sweep::{Point, Switch, Until};
 use crate::launch::UserKernel;
 use crate::measure::{Distribution, interrupt, pin};
@@ -76,12 +76,14 @@ pub(super) struct Outcome {
 }
 
 /// The timed loop of one producer.
-pub(super) trait Timed:
-    Fn(&mut Producer<'_>, Quota, &mut Distribution) -> Result<()> + Sync
-{
+pub(super) trait Timed: Sync {
+    fn run(
+        &self,
+        producer: &mut Producer<'_, impl Submit>,
+        quota: Quota,
+        times: &mut Distribution,
+    ) -> Result<()>;
 }
-
-impl<F: Fn(&mut Producer<'_>, Quota, &mut Distribution) -> Result<()> + Sync> Timed for F {}
 
 impl<'a> Bench<'a> {
     pub(crate) fn new(agent: &'a Agent, global: &'a Global, length: Length) -> Result<Self> {
@@ -105,11 +107,40 @@ impl<'a> Bench<'a> {
 
     /// Has every producer of `point` warm up and then run `timed`, all at once.
     pub(super) fn measure(&self, point: Point, timed: impl Timed) -> Result<Outcome> {
-        let count = self.builtin.kernel("count")?;
-        let (kernel, launch) = match &self.user {
-            Some(user) => (&user.kernel, user.launch),
-            None => (&count, Launch::new(Grid::SINGLE)),
-        };
+        let (kernel, _) = self.kernel()?;
+        let options = self
+            .global
+            .queue(self.agent)
+            .capacity(RING_SLOTS)
+            .wait(point.wait.into())
+            .wait_when_full(true);
+        if point.producers == 1 {
+            let mut queue = options.build()?;
+            queue.prepare(&kernel)?;
+            self.measure_on([&mut queue], point, timed)
+        } else {
+            let mut queue = options.build_shared()?;
+            queue.prepare(&kernel)?;
+            self.measure_on((0..point.producers).map(|_| &queue), point, timed)
+        }
+    }
+
+    /// What is dispatched, and how.
+    fn kernel(&self) -> Result<(Kernel, Launch)> {
+        Ok(match &self.user {
+            Some(user) => (user.kernel.clone(), user.launch),
+            None => (self.builtin.kernel("count")?, Launch::new(Grid::SINGLE)),
+        })
+    }
+
+    /// Measures with a producer for each of `queues`, which are all the same queue.
+    fn measure_on(
+        &self,
+        queues: impl IntoIterator<Item = impl Submit + Send>,
+        point: Point,
+        timed: impl Timed,
+    ) -> Result<Outcome> {
+        let (kernel, launch) = self.kernel()?;
         let launch = launch
             .fences(point.fence.into())
             .barrier(point.barrier == Switch::On);
@@ -130,19 +161,11 @@ impl<'a> Bench<'a> {
             None => counters.iter_mut().map(Payload::Counter).collect(),
         };
 
-        let options = self
-            .global
-            .queue(self.agent)
-            .capacity(RING_SLOTS)
-            .wait(point.wait.into())
-            .wait_when_full(true);
-        let mut queue = AnyQueue::new(&options, point.producers, kernel)?;
-
         let mut producers = Vec::new();
-        for (port, payload) in iter::zip(queue.ports(), payloads) {
+        for (queue, payload) in iter::zip(queues, payloads) {
             // SAFETY: `count` adds atomically to its one word. Whoever names another kernel, its
             // arguments and its fences vouches for them, as the manual says.
-            let mut producer = unsafe { Producer::new(port, kernel, launch, payload) };
+            let mut producer = unsafe { Producer::new(queue, &kernel, launch, payload) };
             if point.batch > 1 || point.until == Until::First {
                 producer.record(self.agent, point.batch, self.marker(point)?)?;
             }
@@ -151,13 +174,19 @@ impl<'a> Bench<'a> {
         let outcome = self.race(&mut producers, point, timed)?;
 
         let submissions: u64 = producers.iter().map(Producer::submissions).sum();
+        let queue = producers.swap_remove(0).into_queue();
         drop(producers);
         let counted = if self.user.is_some() {
             0
         } else {
             submissions * point.batch
         };
-        verify(&mut queue.ports()[0], &count, &mut counters, counted)?;
+        verify(
+            queue,
+            &self.builtin.kernel("count")?,
+            &mut counters,
+            counted,
+        )?;
         Ok(outcome)
     }
 
@@ -173,20 +202,20 @@ impl<'a> Bench<'a> {
     }
 
     /// Gives each producer a thread, so that pinning never reaches this one or the agent's.
-    fn race(
+    fn race<Q: Submit + Send>(
         &self,
-        producers: &mut [Producer<'_>],
+        producers: &mut [Producer<'_, Q>],
         point: Point,
         timed: impl Timed,
     ) -> Result<Outcome> {
         let together = Barrier::new(producers.len());
-        let run = |index: usize, producer: &mut Producer<'_>| {
+        let run = |index: usize, producer: &mut Producer<'_, Q>| {
             let mut times = Distribution::default();
             let warmed = self.warm_up(index, producer);
             together.wait();
             let quota = self.length.quota(point, index as u64, warmed?);
             let (before, start) = (producer.submissions(), Instant::now());
-            timed(producer, quota, &mut times)?;
+            timed.run(producer, quota, &mut times)?;
             let dispatches = (producer.submissions() - before) * point.batch;
             Ok(Outcome {
                 times,
@@ -210,7 +239,7 @@ impl<'a> Bench<'a> {
     }
 
     /// Makes at least one round trip, and returns the time of the quickest.
-    fn warm_up(&self, index: usize, producer: &mut Producer<'_>) -> Result<Duration> {
+    fn warm_up(&self, index: usize, producer: &mut Producer<'_, impl Submit>) -> Result<Duration> {
         if let Some(&cpu) = self.pin.iter().cycle().nth(index) {
             pin::to(&[cpu])?;
         }
@@ -255,13 +284,13 @@ impl Outcome {
 /// Checks that `counters` add up to `dispatches`. One more goes first, behind all the others
 /// and with full fences, which makes their counts visible whatever fences they had.
 fn verify(
-    port: &mut Port<'_>,
+    mut queue: impl Submit,
     count: &Kernel,
     counters: &mut [Buffer<u32>],
     dispatches: u64,
 ) -> Result<()> {
     // SAFETY: `count` adds atomically to its one word.
-    unsafe { port.launch(count, Grid::SINGLE.into(), (&mut counters[0],)) }?.wait()?;
+    unsafe { queue.launch(count, Grid::SINGLE, (&mut counters[0],)) }?.wait()?;
     let mut counted = 0_u32;
     for counter in counters {
         counted = counted.wrapping_add(counter.to_vec()?[0]);

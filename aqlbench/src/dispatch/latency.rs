@@ -3,10 +3,14 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use aql::Submit;
 use serde_json::json;
 
+use super::bench::{Quota, Timed};
+use super::producer::Producer;
 use super::sweep::{Axis, Until};
 use super::{Bench, Point, Shared};
+use crate::measure::Distribution;
 use crate::measure::clock::Pace;
 use crate::options::{Global, Usage, duration};
 use crate::report::{Report, Row};
@@ -76,10 +80,23 @@ pub(crate) fn measure(
         None if point.idle.is_zero() => Pace::BackToBack,
         None => Pace::Idle(point.idle),
     };
-    let outcome = bench.measure(point, |producer, quota, times| {
+    let outcome = bench.measure(point, RoundTrips(pace))?;
+    Ok(outcome.row(name, point))
+}
+
+/// Times one round trip after another.
+struct RoundTrips(Pace);
+
+impl Timed for RoundTrips {
+    fn run(
+        &self,
+        producer: &mut Producer<'_, impl Submit>,
+        quota: Quota,
+        times: &mut Distribution,
+    ) -> Result<()> {
         let origin = Instant::now();
         for index in 0..quota.submissions {
-            let start = pace.start(origin, index)?;
+            let start = self.0.start(origin, index)?;
             let submitted = producer.submit()?;
             producer.wait_for_first(submitted)?;
             times.record(start.elapsed(), 1);
@@ -90,6 +107,5 @@ pub(crate) fn measure(
             }
         }
         Ok(())
-    })?;
-    Ok(outcome.row(name, point))
+    }
 }

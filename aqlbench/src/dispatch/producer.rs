@@ -5,56 +5,9 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use aql::{
-    Agent, ArgumentList, Arguments, Batch, Buffer, Completion, Error, Grid, HostBuffer, Kernel,
-    Launch, Queue, QueueBuilder, Result, SharedQueue,
+    Agent, ArgumentList, Batch, Buffer, Completion, Error, Grid, HostBuffer, Kernel, Launch,
+    Result, Submit,
 };
-
-/// An exclusive queue for one producer, or a shared one for this many.
-#[allow(clippy::large_enum_variant, reason = "there is one at a time")]
-pub(super) enum AnyQueue {
-    Exclusive(Queue),
-    Shared(SharedQueue, u64),
-}
-
-impl AnyQueue {
-    pub(super) fn new(options: &QueueBuilder, producers: u64, kernel: &Kernel) -> Result<Self> {
-        if producers == 1 {
-            let mut queue = options.build()?;
-            queue.prepare(kernel).map(|()| Self::Exclusive(queue))
-        } else {
-            let mut queue = options.build_shared()?;
-            queue
-                .prepare(kernel)
-                .map(|()| Self::Shared(queue, producers))
-        }
-    }
-
-    /// One for each producer.
-    pub(super) fn ports(&mut self) -> Vec<Port<'_>> {
-        match self {
-            Self::Exclusive(queue) => vec![Port::Exclusive(queue)],
-            Self::Shared(queue, producers) => {
-                (0..*producers).map(|_| Port::Shared(queue)).collect()
-            }
-        }
-    }
-}
-
-/// One producer's access to a queue.
-pub(super) enum Port<'q> {
-    Exclusive(&'q mut Queue),
-    Shared(&'q SharedQueue),
-}
-
-/// Calls the method that both kinds of queue have.
-macro_rules! on_queue {
-    ($port:expr, $($call:tt)*) => {
-        match $port {
-            Port::Exclusive(queue) => queue.$($call)*,
-            Port::Shared(queue) => queue.$($call)*,
-        }
-    };
-}
 
 /// What a dispatch takes as arguments.
 pub(super) enum Payload<'a> {
@@ -65,8 +18,8 @@ pub(super) enum Payload<'a> {
 
 /// Aligned so that no two threads' producers share a cache line.
 #[repr(align(128))]
-pub(super) struct Producer<'a> {
-    port: Port<'a>,
+pub(super) struct Producer<'a, Q> {
+    queue: Q,
     kernel: &'a Kernel,
     launch: Launch,
     payload: Payload<'a>,
@@ -76,18 +29,18 @@ pub(super) struct Producer<'a> {
     submissions: u64,
 }
 
-impl<'a> Producer<'a> {
+impl<'a, Q: Submit> Producer<'a, Q> {
     /// # Safety
     ///
     /// It must be sound to launch `kernel` in this way with `payload`, any number of times.
     pub(super) unsafe fn new(
-        port: Port<'a>,
+        queue: Q,
         kernel: &'a Kernel,
         launch: Launch,
         payload: Payload<'a>,
     ) -> Self {
         Self {
-            port,
+            queue,
             kernel,
             launch,
             payload,
@@ -125,7 +78,7 @@ impl<'a> Producer<'a> {
     pub(super) fn submit(&mut self) -> Result<Completion> {
         self.submissions += 1;
         let Self {
-            port,
+            queue,
             kernel,
             launch,
             ..
@@ -133,11 +86,11 @@ impl<'a> Producer<'a> {
         // SAFETY: the caller of `new` vouched for the kernel, and a marker fills only its own word.
         unsafe {
             match (&self.batch, &mut self.payload) {
-                (Some(batch), _) => on_queue!(port, submit(batch)),
+                (Some(batch), _) => queue.submit(batch),
                 (None, Payload::Counter(counter)) => {
-                    port.launch(kernel, *launch, (&mut **counter,))
+                    queue.launch(kernel, *launch, (&mut **counter,))
                 }
-                (None, Payload::List(list)) => port.launch(kernel, *launch, &*list),
+                (None, Payload::List(list)) => queue.launch(kernel, *launch, &*list),
             }
         }
     }
@@ -151,28 +104,16 @@ impl<'a> Producer<'a> {
     }
 
     pub(super) fn wait_idle(&mut self) -> Result<()> {
-        on_queue!(&mut self.port, wait_idle())
+        self.queue.wait_idle()
     }
 
     /// How many times [`submit`](Self::submit) has been called.
     pub(super) fn submissions(&self) -> u64 {
         self.submissions
     }
-}
 
-impl Port<'_> {
-    /// # Safety
-    ///
-    /// As for [`Queue::launch`].
-    #[inline]
-    pub(super) unsafe fn launch(
-        &mut self,
-        kernel: &Kernel,
-        launch: Launch,
-        arguments: impl Arguments,
-    ) -> Result<Completion> {
-        // SAFETY: the caller trusts the kernel.
-        unsafe { on_queue!(self, launch(kernel, launch, arguments)) }
+    pub(super) fn into_queue(self) -> Q {
+        self.queue
     }
 }
 

@@ -3,11 +3,13 @@
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use aql::Submit;
 
-use super::bench::{Quota, RING_SLOTS};
+use super::bench::{Quota, RING_SLOTS, Timed};
+use super::producer::Producer;
 use super::sweep::Axis;
 use super::{Bench, Point, Shared};
-use crate::measure::interrupt;
+use crate::measure::{Distribution, interrupt};
 use crate::options::{Global, Usage};
 use crate::report::{Report, Row};
 
@@ -43,8 +45,22 @@ pub(crate) fn run(
 }
 
 pub(crate) fn measure(bench: &Bench<'_>, name: String, point: Point) -> Result<Row> {
-    let outcome = bench.measure(point, |producer, quota, times| {
-        let origin = Instant::now();
+    let outcome = bench.measure(point, FullRing(point))?;
+    let rate = outcome.dispatches as f64 / outcome.elapsed().as_secs_f64();
+    Ok(outcome.row(name, point).per_second(rate))
+}
+
+/// Submits as fast as the ring allows, and times slices of that.
+struct FullRing(Point);
+
+impl Timed for FullRing {
+    fn run(
+        &self,
+        producer: &mut Producer<'_, impl Submit>,
+        quota: Quota,
+        times: &mut Distribution,
+    ) -> Result<()> {
+        let (point, origin) = (self.0, Instant::now());
         let (mut start, mut left) = (origin, most_submissions(quota, point));
         while left > 0 {
             interrupt::check()?;
@@ -62,9 +78,7 @@ pub(crate) fn measure(bench: &Bench<'_>, name: String, point: Point) -> Result<R
             };
         }
         Ok(producer.wait_idle()?)
-    })?;
-    let rate = outcome.dispatches as f64 / outcome.elapsed().as_secs_f64();
-    Ok(outcome.row(name, point).per_second(rate))
+    }
 }
 
 /// Submitting takes next to no time until the ring is full, so the clock alone would queue up far
