@@ -82,8 +82,7 @@ fn running_out_of_device_memory_or_of_room_for_scratch() {
         ));
 
         let (mut queue, mut out) = (rig.queue(), rig.agent.buffer::<u32>(1).unwrap());
-        let free = rig.agent.budget(MemoryKind::Device).unwrap().free as usize;
-        let hog = rig.agent.buffer::<u8>(free).unwrap();
+        let hog: Vec<_> = std::iter::from_fn(|| rig.agent.buffer::<u8>(256 << 10).ok()).collect();
         let grown = queue.prepare(&rig.kernel("scratch"));
         assert!(matches!(grown, Err(Error::OutOfMemory { .. })), "{grown:?}");
         assert_says(grown, &["device memory for scratch"]);
