@@ -22,8 +22,8 @@ pub enum Feature {
     CopyQueues,
     /// [`CopyJob::after`](crate::CopyJob::after).
     CopyDependencies,
-    /// A kernel's trap, abort or illegal instruction is a [`Fault`](crate::Fault). Otherwise a trap
-    /// is stepped over, and an exception hangs the kernel.
+    /// A kernel's trap, abort or illegal instruction is a [`Fault`](crate::Fault). Every
+    /// supported GPU has this.
     Traps,
     /// A kernel's atomic operations work on host memory.
     HostAtomics,
@@ -61,9 +61,6 @@ impl Gpu {
             }
             Feature::CopyDependencies if matches!(target, (9, 0, stepping) if stepping != 10) => {
                 Some("the copy engines of gfx900 to gfx90c, but for gfx90a, can end a wait early")
-            }
-            Feature::Traps if self.trap_handler.is_none() => {
-                Some("there is a trap handler only for gfx90a, gfx942 and gfx950")
             }
             Feature::HostAtomics if !has_host_atomics(node) => Some(
                 "the link to the host has no PCIe atomics; a slot that is wired to the CPU has them, \

@@ -16,7 +16,7 @@ pub struct Gpu {
     pub(crate) space: &'static AddressSpace,
     faults: &'static FaultEvents,
     wakeup: Wakeup,
-    pub(crate) trap_handler: Option<TrapHandler>,
+    pub(crate) trap_handler: TrapHandler,
     /// Mapped for the first queue.
     pub(crate) doorbells: Mutex<Option<Mapping>>,
     /// Made for the first transfer.

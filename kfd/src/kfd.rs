@@ -94,7 +94,7 @@ impl Kfd {
     /// | `RUNTIME_ENABLE` | Has queue errors reported; once, where the driver can |
     /// | `ALLOC_MEMORY_OF_GPU`, `MAP_MEMORY_TO_GPU` | The page through which GPUs set events |
     /// | `CREATE_EVENT` | Once each for page faults and resets, and one to sleep on |
-    /// | `SET_TRAP_HANDLER` | After one more allocation, where there is a [handler](crate::Feature::Traps) |
+    /// | `SET_TRAP_HANDLER` | After one more allocation, so that a [trap](crate::Feature::Traps) is reported |
     ///
     /// The first call also acquires the other GPUs that the driver would touch anyway: those from
     /// gfx11 on, which then stay awake, and all of them before Linux 6.5 or with XNACK on.

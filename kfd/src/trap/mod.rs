@@ -1,6 +1,6 @@
 //! The second-level trap handler, which turns a kernel's trap into a queue error.
 //!
-//! Its source is `handler.s`. It exists only for the GPUs on whose model it has been run.
+//! Its source is `handler.s`. Without it, the driver's own handler steps over a trap.
 
 use crate::memory::{AddressSpace, Allocation};
 use crate::queue::DOORBELL_BYTES;
@@ -15,11 +15,14 @@ pub(crate) struct TrapHandler(Allocation);
 
 impl TrapHandler {
     /// The result must be kept for as long as the GPU is used.
-    pub(crate) fn install(space: &'static AddressSpace) -> Result<Option<Self>> {
+    pub(crate) fn install(space: &'static AddressSpace) -> Result<Self> {
         let code: &[u8] = match space.node.target().version() {
-            (9, 0, 10) => include_bytes!("gfx90a.bin"),
-            (9, 4, 2) | (9, 5, 0) => include_bytes!("gfx942.bin"),
-            _ => return Ok(None),
+            (9, 0, _) => include_bytes!("gfx900.bin"),
+            (9, ..) => include_bytes!("gfx942.bin"),
+            (10, 1, _) => include_bytes!("gfx1010.bin"),
+            (10, ..) => include_bytes!("gfx1030.bin"),
+            (11, ..) => include_bytes!("gfx1100.bin"),
+            _ => include_bytes!("gfx1200.bin"),
         };
         let own_words = !space.kfd.reports_queue_errors();
         let size = PAGE
@@ -40,7 +43,7 @@ impl TrapHandler {
         };
         // SAFETY: the caller keeps the memory for good.
         unsafe { space.driver().call_raw(&mut request) }?;
-        Ok(Some(Self(memory)))
+        Ok(Self(memory))
     }
 
     /// The cleared error word of a new queue, if the handler writes one itself.

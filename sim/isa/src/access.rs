@@ -104,7 +104,7 @@ impl Machine<'_> {
         let has_vector = match (segment, self.dispatch.target) {
             (SCRATCH, Target::Gfx942) => flag(word, 13),
             _ if flag(word, 13) => return Err(Trouble::Unknown), // straight into LDS
-            (SCRATCH, Target::Gfx90a) => !has_scalar,
+            (SCRATCH, _) => !has_scalar,
             _ => true,
         };
         let kind = if has_scalar || segment == SCRATCH {

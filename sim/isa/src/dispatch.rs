@@ -13,6 +13,23 @@ pub enum Target {
     /// MI300: hardware sets up flat scratch.
     #[default]
     Gfx942,
+    /// RDNA 1 and 2, of which only traps and their handlers run.
+    Gfx10,
+    /// RDNA 3 and 3.5, likewise.
+    Gfx11,
+    /// RDNA 4, likewise.
+    Gfx12,
+}
+
+impl Target {
+    pub(crate) fn generation(self) -> usize {
+        match self {
+            Self::Gfx90a | Self::Gfx942 => 9,
+            Self::Gfx10 => 10,
+            Self::Gfx11 => 11,
+            Self::Gfx12 => 12,
+        }
+    }
 }
 
 /// A second-level trap handler, as given to SET_TRAP_HANDLER.
@@ -39,6 +56,10 @@ pub struct Launch {
     pub queue_address: u64,
     /// The queue descriptor as firmware cached it; scratch comes from here.
     pub queue: [u8; 256],
+    /// The compute dies, each of which has its own part of the scratch.
+    pub dies: u32,
+    /// The most waves that the GPU holds at once.
+    pub resident_waves: u32,
     /// The queue's doorbell, counted in doorbells; a trap handler asks for it.
     pub doorbell_id: u32,
     /// Without one `s_trap` is stepped over, and other exceptions halt the wave.
@@ -55,6 +76,7 @@ pub struct Dispatch {
     /// The vector register that accumulation register 0 names.
     pub(crate) first_accumulator: u32,
     pub(crate) scratch: Scratch,
+    resident_waves: u64,
     entry: u64,
     resources: [u32; 2],
     user_registers: [u32; 32],
@@ -117,7 +139,11 @@ impl Dispatch {
             [48, 52].map(|at| kernel(at, 4) as u32),
             kernel(56, 2) as u32,
         );
-        require(!flag(properties, 10), "a wave32 kernel cannot run on gfx9")?;
+        let is_gfx9 = launch.target.generation() == 9;
+        require(
+            !is_gfx9 || !flag(properties, 10),
+            "a wave32 kernel cannot run on gfx9",
+        )?;
         let group_size = [4, 6, 8].map(|at| packet(at, 2) as u32);
         let items: u64 = group_size.into_iter().map(u64::from).product();
         require(
@@ -128,12 +154,12 @@ impl Dispatch {
         let ring = queue(140, 4) as u32;
         let scratch = Scratch {
             base: queue(160, 8),
-            slots: bits(ring, 0, 12).into(),
+            slots: (bits(ring, 0, 12) * launch.dies).into(),
             slot_bytes: u64::from(bits(ring, 12, 13)) * 1024,
         };
         let enough = scratch.slot_bytes >= packet(24, 4) * 64 && scratch.slots * 64 >= items;
         require(
-            packet(24, 4) == 0 || enough,
+            packet(24, 4) == 0 || enough || !is_gfx9,
             "the queue has too little scratch for the kernel",
         )?;
 
@@ -175,6 +201,10 @@ impl Dispatch {
             lds_bytes: packet(28, 4).next_multiple_of(4) as usize,
             first_accumulator: (bits(kernel(44, 4) as u32, 0, 6) + 1) * 4,
             scratch,
+            resident_waves: match packet(24, 4) {
+                0 => launch.resident_waves.into(),
+                _ => scratch.slots.min(launch.resident_waves.into()),
+            },
             entry,
             resources,
             user_registers: std::array::from_fn(|i| field(&user, 4 * i, 4) as u32),
@@ -190,12 +220,25 @@ impl Dispatch {
             .fold(1, u64::saturating_mul)
     }
 
+    /// How many workgroups have room to run side by side.
+    pub(crate) fn resident_workgroups(&self) -> u64 {
+        (self.resident_waves / self.group_waves()).max(1)
+    }
+
+    fn group_waves(&self) -> u64 {
+        self.group_size
+            .iter()
+            .product::<u32>()
+            .div_ceil(LANES as u32)
+            .into()
+    }
+
     fn groups_along(&self, axis: usize) -> u64 {
         self.grid[axis].div_ceil(self.group_size[axis]).into()
     }
 
     /// Sets up the waves of workgroup `index`, and says how many of `waves` those are.
-    pub(crate) fn start(&self, mut index: u64, first_slot: u64, waves: &mut Vec<Wave>) -> usize {
+    pub(crate) fn start(&self, mut index: u64, place: u64, waves: &mut Vec<Wave>) -> usize {
         let id = [0, 1, 2].map(|axis| {
             let count = self.groups_along(axis).max(1);
             let id = index % count;
@@ -217,7 +260,7 @@ impl Dispatch {
             wave.mode = bits(rsrc1, 12, 8) | bits(rsrc1, 21, 1) << 8 | bits(rsrc1, 23, 1) << 9;
             // Counts down from the last slot, so that a buffer that is too short faults.
             let slots = self.scratch.slots.max(1);
-            let slot = slots - 1 - (first_slot + number as u64) % slots;
+            let slot = slots - 1 - (place * self.group_waves() + number as u64) % slots;
             let offset = slot * self.scratch.slot_bytes;
             wave.scratch = self.scratch.base.wrapping_add(offset);
 

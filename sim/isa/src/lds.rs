@@ -2,6 +2,7 @@
 
 use crate::Caching;
 use crate::operation::Type;
+use crate::route::Route;
 use crate::transfer::{Action, COMPARE_SWAP, Place, SWAP, Transfer};
 use crate::wave::{EXEC, LANES, Machine, Result, Trouble, V0, bits, flag, lanes};
 
@@ -76,6 +77,14 @@ impl Machine<'_> {
                     moved[to] = values[from] * (exec >> from & 1);
                 }
                 return self.wave.write(to, false, exec, &moved);
+            }
+            // ds_swizzle_b32, whose data is where the others have an address
+            0x3D => {
+                let route = Route::swizzle(offset).ok_or(Trouble::Unknown)?;
+                let exec = self.wave.pair(EXEC);
+                return self
+                    .wave
+                    .write(to, false, exec, &route.apply(&addresses, exec));
             }
             0x00..0x80 => match opcode % 32 {
                 kind @ (0 | 1) => atomic(kind + 2),

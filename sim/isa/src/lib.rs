@@ -18,18 +18,26 @@
 //! }
 //! ```
 //!
-//! It knows the scalar, integer, `f32` and `f64` instructions that compilers emit for ordinary
-//! code. It does not know `f16`, DPP, matrix or image instructions: those are
+//! A [`Grid`] runs a whole dispatch that way, with workgroups side by side where they wait.
+//!
+//! It knows the scalar, integer, `f16`, `f32`, `f64`, cross-lane and matrix instructions that
+//! compilers emit for ordinary code, and of gfx10 to gfx12 those of a trap handler. Any other is
 //! [`Stop::UnknownOpcode`]. It finishes each instruction before the next, so it cannot see a
 //! missing `s_waitcnt`. It always rounds to nearest and keeps denormals.
 #![forbid(unsafe_code)]
 
 mod access;
 mod dispatch;
+mod grid;
 mod lds;
+mod matrix;
 mod memory;
 mod operation;
+mod packed;
+mod rdna;
+mod route;
 mod scalar;
+mod source;
 mod tables;
 mod transfer;
 mod vector;
@@ -37,6 +45,7 @@ mod wave;
 mod workgroup;
 
 pub use dispatch::{Dispatch, Launch, Target, TrapHandler};
+pub use grid::Grid;
 pub use memory::{Caching, Memory};
 pub use workgroup::Workgroup;
 
@@ -45,8 +54,10 @@ pub use workgroup::Workgroup;
 pub enum Progress {
     /// Every wave has ended.
     Done,
-    /// The steps ran out, or a wave slept.
+    /// The steps ran out.
     Running,
+    /// A wave slept, so it is waiting for something.
+    Slept,
     /// A wave sent `MSG_INTERRUPT` with the low 24 bits of `m0`. From a trap handler, bits 9:0
     /// are the doorbell id and bit 9 + N is exception code N; otherwise it is an event id.
     Interrupt(u32),

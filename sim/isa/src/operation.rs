@@ -1,10 +1,13 @@
 //! Turns a row of a table, written with ordinary Rust types, into a function on register bits.
 
+use half::f16;
+
 /// How an operand is read or written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Type {
     /// An integer of up to 32 bits.
     B32,
+    F16,
     F32,
     B64,
     I64,
@@ -16,7 +19,15 @@ pub(crate) enum Type {
 impl Type {
     /// Whether it takes two registers.
     pub(crate) fn is_wide(self) -> bool {
-        !matches!(self, Self::B32 | Self::F32)
+        !matches!(self, Self::B32 | Self::F16 | Self::F32)
+    }
+
+    pub(crate) fn sign_bit(self) -> u32 {
+        match self {
+            Self::F16 => 15,
+            Self::B32 | Self::F32 => 31,
+            _ => 63,
+        }
     }
 }
 
@@ -59,7 +70,7 @@ macro_rules! values {
 }
 
 values! {
-    u16: B32, u16; i16: B32, u16;
+    u16: B32, u16; i16: B32, u16; f16: F16, u16;
     u32: B32, u32; i32: B32, u32; f32: F32, u32;
     u64: B64, u64; i64: I64, u64; f64: F64, u64;
 }
@@ -85,6 +96,13 @@ impl<T: Outcome> Outcome for (T, bool) {
     fn encode(self) -> (u64, bool) {
         (self.0.encode().0, self.1)
     }
+}
+
+/// The nearest half, ties to even. `f16::from_f64` alone may round twice.
+pub(crate) fn nearest_half(value: f64) -> f16 {
+    let exponent = (value.to_bits() >> 52 & 0x7FF) as i32 - 1023;
+    let step = 2f64.powi(exponent.clamp(-14, 16) - 10);
+    f16::from_f64((value / step).round_ties_even() * step)
 }
 
 /// Defines a function from opcode to [`Operation`], from rows `opcode mnemonic(sources) -> result = meaning;`.

@@ -5,10 +5,13 @@ use crate::wave::{
     EXEC, LDS_APERTURE, LITERAL, M0, Machine, Result, SCRATCH_APERTURE, State, Trouble, VCC, bits,
     flag, signed,
 };
-use crate::{Progress, tables};
+use crate::{Progress, Target, tables};
 
 /// The bit of MODE that makes M0 an index into the vector registers.
 pub(crate) const INDEXING: u32 = 1 << 27;
+
+/// The hardware register in which gfx12 has SCC and the halt bit.
+const STATE_PRIV: u32 = 4;
 
 const SOP1: u32 = 0x100;
 const SOPC: u32 = 0x200;
@@ -106,7 +109,12 @@ impl Machine<'_> {
                 let source = if opcode == 18 { to } else { LITERAL }; // s_setreg_b32, _imm32_b32
                 let new = (self.uniform(source, Type::B32)? as u32) << low;
                 let value = self.hardware_register(id)? & !field | new & field;
+                let gfx12 = self.dispatch.target == Target::Gfx12;
                 match id {
+                    STATE_PRIV if gfx12 && self.wave.in_trap => {
+                        (self.wave.scc, self.wave.halt) = (flag(value, 9), flag(value, 14))
+                    }
+                    2.. if gfx12 => {}
                     1 => self.wave.mode = value,
                     2 if self.wave.in_trap => {
                         (self.wave.scc, self.wave.halt) = (flag(value, 0), flag(value, 13))
@@ -121,7 +129,13 @@ impl Machine<'_> {
     }
 
     fn hardware_register(&self, id: u32) -> Result<u32> {
+        let (gfx12, cause) = (self.dispatch.target == Target::Gfx12, self.wave.trap_status);
         Ok(match id {
+            STATE_PRIV if gfx12 => self.wave.private_state(),
+            // EXCP_FLAG_PRIV: a memory violation, and an illegal instruction
+            17 if gfx12 => bits(cause, 8, 1) << 4 | bits(cause, 11, 1) << 6,
+            18 | 19 | 26 if gfx12 => 0, // EXCP_FLAG_USER, TRAP_CTRL, WAVE_SCHED_MODE
+            3.. if gfx12 => return Err(Trouble::Unknown),
             1 => self.wave.mode,
             2 => self.wave.status(),
             3 => self.wave.trap_status,
@@ -148,7 +162,7 @@ impl Machine<'_> {
             }
             0x0A => wave.state = State::AtBarrier,
             0x0D => wave.halt = flag(constant, 0),
-            0x0E => return Ok(Some(Progress::Running)), // s_sleep
+            0x0E => return Ok(Some(Progress::Slept)), // s_sleep
             opcode @ (0x10 | 0x11) => {
                 wave.halt |= opcode == 0x11; // s_sendmsghalt
                 match bits(constant, 0, 4) {
@@ -159,7 +173,9 @@ impl Machine<'_> {
                             24,
                         ))));
                     }
-                    GET_DOORBELL => wave.set_scalar(EXEC, self.dispatch.doorbell_id),
+                    GET_DOORBELL if self.dispatch.target.generation() < 11 => {
+                        wave.set_scalar(EXEC, self.dispatch.doorbell_id)
+                    }
                     _ => return Err(Trouble::Unknown),
                 }
             }

@@ -2,59 +2,22 @@
 
 use std::cmp::Ordering;
 
-use crate::operation::{Operand, Operation, Type};
+use half::f16;
+
+use crate::operation::{Operand, Operation, Type, nearest_half};
+use crate::route::Route;
 use crate::scalar::INDEXING;
-use crate::wave::{
-    EXEC, LANES, LITERAL, M0, Machine, Result, Trouble, V0, VCC, bits, flag, lanes, signed,
-};
+use crate::source::{Part, Source};
+use crate::wave::{EXEC, LANES, LITERAL, M0, Machine, Result, Trouble, V0, VCC, bits, flag, lanes};
 use crate::{Target, tables};
 
 const VOP2: u32 = 0x100;
 const VOP1: u32 = 0x140;
 const SATURATING: u32 = 0x1000;
 const SDWA: u32 = 249;
-
-/// Some bytes of a register: the lowest bit, and how many bits.
-#[derive(Clone, Copy)]
-struct Part(u32, u32);
-
-impl Part {
-    fn selected(selector: u32) -> Option<Self> {
-        match selector {
-            0..=3 => Some(Self(8 * selector, 8)),
-            4 | 5 => Some(Self(16 * (selector - 4), 16)),
-            _ => None,
-        }
-    }
-
-    fn of(self, value: u64, extend: bool) -> u64 {
-        let value = signed(value >> self.0, self.1) as u64;
-        value
-            & if extend {
-                0xFFFF_FFFF
-            } else {
-                (1 << self.1) - 1
-            }
-    }
-}
-
-#[derive(Clone, Copy, Default)]
-struct Source {
-    operand: u32,
-    part: Option<Part>,
-    extend: bool,
-    absolute: bool,
-    negate: bool,
-}
-
-impl From<u32> for Source {
-    fn from(operand: u32) -> Self {
-        Self {
-            operand,
-            ..Self::default()
-        }
-    }
-}
+const DPP: u32 = 250;
+/// SDWA's `dst_unused` for keeping the rest of the register.
+const PRESERVE: u32 = 2;
 
 #[derive(Clone, Copy, Default)]
 struct Instruction {
@@ -66,6 +29,8 @@ struct Instruction {
     flags_to: u32,
     /// The part of `to` that is written, and SDWA's `dst_unused` for the rest.
     part: Option<(Part, u32)>,
+    /// The lanes that DPP leaves out.
+    idle: u64,
     clamp: bool,
     scale: u32,
 }
@@ -89,6 +54,7 @@ fn comparison(opcode: u32) -> Option<Operation> {
         }
     }
     Some(match (opcode >> 5, flag(opcode, 3)) {
+        (1, _) => of::<f16>(),
         (2, _) => of::<f32>(),
         (3, _) => of::<f64>(),
         (5, false) => of::<i16>(),
@@ -102,7 +68,7 @@ fn comparison(opcode: u32) -> Option<Operation> {
 }
 
 impl Machine<'_> {
-    /// VOP1, VOP2 and VOPC, with or without SDWA.
+    /// VOP1, VOP2 and VOPC, plain or with SDWA or DPP.
     pub(crate) fn vector_short(&mut self, word: u32) -> Result {
         let (a, b, to) = (bits(word, 0, 9), V0 + bits(word, 9, 8), bits(word, 17, 8));
         let multiply_add = if self.dispatch.target == Target::Gfx942 {
@@ -135,6 +101,7 @@ impl Machine<'_> {
                     extend: flag(control, 3),
                     negate: flag(control, 4),
                     absolute: flag(control, 5),
+                    route: None,
                 };
             }
             if opcode >= VOP2 {
@@ -142,6 +109,20 @@ impl Machine<'_> {
                 (instruction.clamp, instruction.scale) = (flag(more, 13), bits(more, 14, 2));
             } else if flag(more, 15) {
                 instruction.flags_to = bits(more, 8, 7);
+            }
+        } else if a == DPP {
+            let more = self.next_word()?;
+            let route = Route::dpp(bits(more, 8, 9)).ok_or(Trouble::Unknown)?;
+            instruction.sources[0].operand = V0 + bits(more, 0, 8);
+            instruction.sources[0].route = Some(route);
+            for (i, source) in (0..2).zip(&mut instruction.sources) {
+                (source.negate, source.absolute) = (flag(more, 20 + 2 * i), flag(more, 21 + 2 * i));
+            }
+            let (exec, zero_fill) = (self.wave.pair(EXEC), flag(more, 19));
+            for lane in 0..LANES as u32 {
+                let enabled = flag(more, 28 + lane / 16) && flag(more, 24 + lane / 4 % 4);
+                let fed = zero_fill || route.source(lane as usize, exec).is_some();
+                instruction.idle |= u64::from(!(enabled && fed)) << lane;
             }
         }
         self.execute(instruction)
@@ -153,7 +134,12 @@ impl Machine<'_> {
         let (opcode, to) = (bits(word, 16, 10), bits(word, 0, 8));
         // These have a scalar destination where the others have `abs` and `op_sel`.
         let carries = matches!(opcode, 0x119..=0x11E | 0x1E0 | 0x1E1 | 0x1E8 | 0x1E9);
-        if !carries && bits(word, 11, 4) != 0 {
+        // These pick a half of each source with `op_sel`, and the first two write only a half.
+        let (writes_half, selects) = (
+            matches!(opcode, 0x206 | 0x207),
+            matches!(opcode, 0x206 | 0x207 | 0x2A0),
+        );
+        if !carries && !selects && bits(word, 11, 4) != 0 {
             return Err(Trouble::Unknown);
         }
         self.execute(Instruction {
@@ -161,90 +147,21 @@ impl Machine<'_> {
             sources: [0, 1, 2].map(|i| Source {
                 absolute: !carries && flag(word, 8 + i),
                 negate: flag(more, 29 + i),
+                part: selects.then(|| Part::half(flag(word, 11 + i))),
                 ..bits(more, 9 * i, 9).into()
             }),
             to,
             flags_to: if carries { bits(word, 8, 7) } else { to },
-            part: None,
+            part: writes_half.then(|| (Part::half(flag(word, 14)), PRESERVE)),
+            idle: 0,
             clamp: flag(word, 15),
             scale: bits(more, 27, 2),
         })
     }
 
-    /// VOP3P: an ordinary operation on each half.
-    pub(crate) fn vector_packed(&mut self, word: u32) -> Result {
-        const SHORT: [u32; 14] = [
-            0x1EB, 0x129, 0x126, 0x127, 0x12A, 0x12B, 0x12C, 0x130, 0x132, 0x1EB, 0x126, 0x127,
-            0x12F, 0x131,
-        ];
-        const MOVE: u32 = 0x141;
-        let more = self.next_word()?;
-        let (to, operands) = (bits(word, 0, 8), [0, 1, 2].map(|i| bits(more, 9 * i, 9)));
-        let accumulators = self.dispatch.first_accumulator;
-        let (opcode, width) = match bits(word, 16, 7) {
-            _ if flag(word, 15) => return Err(Trouble::Unknown),
-            opcode @ 0..=13 => (SHORT[opcode as usize], 16),
-            opcode @ 0x30..=0x33 => ([0x1CB, 0x105, 0x101, MOVE][opcode as usize - 0x30], 32),
-            0x58 => return self.copy(to, operands[0] + accumulators), // v_accvgpr_read_b32
-            0x59 => return self.copy(to + accumulators, operands[0]), // v_accvgpr_write_b32
-            _ => return Err(Trouble::Unknown),
-        };
-        let operation = tables::vector(opcode).ok_or(Trouble::Unknown)?;
-        let exec = self.wave.pair(EXEC);
-        let selects = [
-            bits(word, 11, 3),
-            bits(more, 27, 2) | bits(word, 14, 1) << 2,
-        ];
-        let negates = [bits(more, 29, 3), bits(word, 8, 3)];
-        let mut results = [0; LANES];
-        for half in 0..2 {
-            let mut values = [[0; LANES]; 3];
-            for (i, values) in (0..).zip(&mut values[..operation.sources.len()]) {
-                // v_pk_mov_b32 takes one half from each source.
-                let (i, selects) = if opcode == MOVE {
-                    (half as u32, selects[0])
-                } else {
-                    (i, selects[half])
-                };
-                let (operand, high) = (operands[i as usize], bits(selects, i, 1));
-                let mut source = Source {
-                    negate: flag(negates[half], i),
-                    ..operand.into()
-                };
-                if width == 16 {
-                    source.part = Some(Part(16 * high, 16));
-                } else if !(128..V0).contains(&operand) {
-                    source.operand += high;
-                }
-                *values = self.source(source, Type::B32)?;
-            }
-            for lane in lanes(exec) {
-                results[lane] |=
-                    (operation.apply)([0, 1, 2].map(|i| values[i][lane])).0 << (width * half);
-            }
-        }
-        self.wave.write(to, width == 32, exec, &results)
-    }
-
-    fn copy(&mut self, to: u32, from: u32) -> Result {
+    pub(crate) fn copy(&mut self, to: u32, from: u32) -> Result {
         let values = self.read(from, Type::B32)?;
         self.wave.write(to, false, self.wave.pair(EXEC), &values)
-    }
-
-    fn source(&mut self, source: Source, kind: Type) -> Result<[u64; LANES]> {
-        let mut values = self.read(source.operand, kind)?;
-        if let Some(part) = source.part {
-            values = values.map(|value| part.of(value, source.extend));
-        }
-        if source.absolute || source.negate {
-            let sign = if kind.is_wide() { 63 } else { 31 };
-            let (clear, flip) = (
-                u64::from(source.absolute) << sign,
-                u64::from(source.negate) << sign,
-            );
-            values = values.map(|value| value & !clear ^ flip);
-        }
-        Ok(values)
     }
 
     fn execute(&mut self, mut instruction: Instruction) -> Result {
@@ -302,18 +219,19 @@ impl Machine<'_> {
             to,
             flags_to,
             part,
+            idle,
             mut clamp,
             scale,
         } = instruction;
         let other_target = match self.dispatch.target {
             Target::Gfx90a => matches!(opcode, 0x178 | 0x208),
-            Target::Gfx942 => matches!(opcode, 0x116 | 0x1C1),
+            _ => matches!(opcode, 0x116 | 0x1C1),
         };
         let known = tables::vector(opcode)
             .or_else(|| comparison(opcode))
             .filter(|_| !other_target);
         let mut operation = known.ok_or(Trouble::Unknown)?;
-        if clamp && !matches!(operation.result, Some(Type::F32 | Type::F64)) {
+        if clamp && !matches!(operation.result, Some(Type::F16 | Type::F32 | Type::F64)) {
             (operation, clamp) = (
                 tables::vector(SATURATING + opcode).ok_or(Trouble::Unknown)?,
                 false,
@@ -332,7 +250,7 @@ impl Machine<'_> {
             values[i] = self.source(sources[i], operation.sources[i])?;
         }
 
-        let exec = self.wave.pair(EXEC);
+        let exec = self.wave.pair(EXEC) & !idle;
         let (mut results, mut flags) = ([0; LANES], 0);
         for lane in lanes(exec) {
             let (result, flag) =
@@ -357,6 +275,9 @@ impl Machine<'_> {
                 real => real,
             };
             results = results.map(|result| match kind {
+                Type::F16 => nearest_half(adjust(f16::decode(result).into()))
+                    .to_bits()
+                    .into(),
                 Type::F32 => (adjust(f32::decode(result).into()) as f32).to_bits().into(),
                 Type::F64 => adjust(f64::decode(result)).to_bits(),
                 _ => result,
@@ -365,7 +286,7 @@ impl Machine<'_> {
         if let Some((Part(low, width), unused)) = part {
             let old = self.read(V0 + to, Type::B32)?;
             for (result, old) in results.iter_mut().zip(old) {
-                let kept = if unused == 2 {
+                let kept = if unused == PRESERVE {
                     old & !(((1 << width) - 1) << low)
                 } else {
                     0

@@ -1,6 +1,6 @@
 //! One wave's registers, and the step from one instruction to the next.
 
-use crate::operation::Type;
+use crate::operation::{Type, nearest_half};
 use crate::{Dispatch, Memory, Progress, Target};
 
 pub(crate) const LANES: usize = 64;
@@ -22,7 +22,7 @@ pub(crate) const SCRATCH_APERTURE: u64 = 2 << 48;
 
 // Bits of TRAPSTS.
 pub(crate) const MEMORY_VIOLATION: u32 = 1 << 8;
-const ILLEGAL_INSTRUCTION: u32 = 1 << 11;
+pub(crate) const ILLEGAL_INSTRUCTION: u32 = 1 << 11;
 
 /// Why an instruction did not finish.
 #[derive(Debug)]
@@ -158,6 +158,11 @@ impl Wave {
         Ok(())
     }
 
+    /// gfx12's STATE_PRIV.
+    pub(crate) fn private_state(&self) -> u32 {
+        u32::from(self.scc) << 9 | u32::from(self.halt) << 14
+    }
+
     pub(crate) fn status(&self) -> u32 {
         const TRAP_ENABLED_AND_VALID: u32 = 1 << 6 | 1 << 16;
         let (no_exec, no_vcc) = (self.pair(EXEC) == 0, self.pair(VCC) == 0);
@@ -191,7 +196,21 @@ impl Machine<'_> {
         let pc = self.wave.pc;
         let word = self.next_word()?;
         self.current = (pc, word, None);
-        let result = match word >> 23 {
+        match self.run(word) {
+            Err(Trouble::Exception(cause)) => {
+                self.wave.trap_status |= cause;
+                self.trap(0).map(|()| None)
+            }
+            result => result,
+        }
+    }
+
+    fn run(&mut self, word: u32) -> Result<Option<Progress>> {
+        let word = match self.dispatch.target.generation() {
+            9 => word,
+            _ => self.rdna(word)?,
+        };
+        match word >> 23 {
             0x17F => return self.control(word),
             0x000..=0x0FF => self.vector_short(word),
             0x100..=0x17E => self.scalar(word),
@@ -203,14 +222,7 @@ impl Machine<'_> {
             0x1C0..=0x1C7 => self.buffer(word),
             0x1F8.. => Err(Trouble::Exception(ILLEGAL_INSTRUCTION)),
             _ => Err(Trouble::Unknown),
-        };
-        match result {
-            Err(Trouble::Exception(cause)) => {
-                self.wave.trap_status |= cause;
-                self.trap(0)?;
-            }
-            result => result?,
-        }
+        }?;
         Ok(None)
     }
 
@@ -220,7 +232,7 @@ impl Machine<'_> {
         Ok(word)
     }
 
-    /// Does what the driver's first-level handler does (cwsr_trap_handler_gfx9.asm, from
+    /// Does what the driver's first-level handler does (cwsr_trap_handler_gfx*.asm, from
     /// L_FETCH_2ND_TRAP). `id` is the operand of `s_trap`, or 0 for an exception.
     pub(crate) fn trap(&mut self, id: u32) -> Result {
         const DEBUGGER_ATTACHED: u32 = 1 << 23;
@@ -237,9 +249,13 @@ impl Machine<'_> {
             return Ok(());
         };
         wave.in_trap = true;
-        wave.set_pair(TTMP, self.current.0 | u64::from(id) << 48);
+        let (id_shift, status) = match self.dispatch.target {
+            Target::Gfx12 => (60, wave.private_state()),
+            _ => (48, wave.status()),
+        };
+        wave.set_pair(TTMP, self.current.0 | u64::from(id) << id_shift);
         wave.set_pair(TTMP + 2, handler.code);
-        wave.set_scalar(TTMP + 12, wave.status());
+        wave.set_scalar(TTMP + 12, status);
         wave.set_pair(TTMP + 14, handler.data);
         let flags = TTMP
             + if self.dispatch.target == Target::Gfx942 {
@@ -274,6 +290,9 @@ impl Machine<'_> {
             237 => SCRATCH_APERTURE,
             238 => SCRATCH_APERTURE + 0xFFFF_FFFF,
             240..=248 if kind.is_wide() => REALS[operand as usize - 240].to_bits(),
+            240..=248 if kind == Type::F16 => {
+                nearest_half(REALS[operand as usize - 240]).to_bits().into()
+            }
             240..=248 => (REALS[operand as usize - 240] as f32).to_bits().into(),
             251 => (self.wave.pair(VCC) == 0).into(),
             252 => (self.wave.pair(EXEC) == 0).into(),

@@ -1,7 +1,5 @@
 //! Takes turns among the waves of a workgroup.
 
-use std::sync::atomic::{AtomicU64, Ordering};
-
 use crate::memory::Port;
 use crate::wave::{Machine, POISON, State, Trouble, Wave};
 use crate::{Dispatch, Memory, Progress, Stop};
@@ -11,7 +9,7 @@ use crate::{Dispatch, Memory, Progress, Stop};
 const TURN: u32 = 1000;
 
 /// The waves and LDS of one running workgroup.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Workgroup {
     dispatch: Option<Dispatch>,
     /// Only the first `count` are in use; the rest keep their allocations.
@@ -19,28 +17,17 @@ pub struct Workgroup {
     count: usize,
     turn: usize,
     lds: Vec<u8>,
-    first_scratch_slot: u64,
-}
-
-impl Default for Workgroup {
-    fn default() -> Self {
-        // Workgroups that run side by side must not share scratch; each has up to 16 waves.
-        static NEXT_SLOT: AtomicU64 = AtomicU64::new(0);
-        Self {
-            dispatch: None,
-            waves: Vec::new(),
-            count: 0,
-            turn: 0,
-            lds: Vec::new(),
-            first_scratch_slot: NEXT_SLOT.fetch_add(16, Ordering::Relaxed),
-        }
-    }
 }
 
 impl Workgroup {
     /// Becomes workgroup `index` of `dispatch`, counting along x first.
     pub fn start(&mut self, dispatch: &Dispatch, index: u64) {
-        self.count = dispatch.start(index, self.first_scratch_slot, &mut self.waves);
+        self.start_at(dispatch, index, 0);
+    }
+
+    /// The same, with the scratch slots of `place` among the workgroups that run side by side.
+    pub(crate) fn start_at(&mut self, dispatch: &Dispatch, index: u64, place: u64) {
+        self.count = dispatch.start(index, place, &mut self.waves);
         self.lds.clear();
         self.lds.resize(dispatch.lds_bytes, POISON as u8);
         self.dispatch = Some(*dispatch);

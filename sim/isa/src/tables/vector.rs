@@ -2,8 +2,10 @@
 
 use std::f64::consts::TAU;
 
+use half::f16;
+
 use super::{add_carrying, extend, found, high_product, ones, sub_borrowing};
-use crate::operation::table;
+use crate::operation::{nearest_half, table};
 
 fn i24(value: u32) -> i32 {
     extend(value.into(), 24) as i32
@@ -46,6 +48,19 @@ fn in_class(value: f64, tiny: f64, mask: u32) -> bool {
     mask & if value.is_nan() { 3 } else { 1 << class } != 0
 }
 
+/// Works on a half as a double, and rounds once.
+fn widened(value: f16, function: impl Fn(f64) -> f64) -> f16 {
+    nearest_half(function(value.into()))
+}
+
+fn fused(a: f16, b: f16, c: f16) -> f16 {
+    widened(a, |a| a.mul_add(b.into(), c.into()))
+}
+
+fn pack(low: f16, high: f16) -> u32 {
+    u32::from(high.to_bits()) << 16 | u32::from(low.to_bits())
+}
+
 fn permute(bytes: u64, selectors: u32) -> u32 {
     u32::from_le_bytes(selectors.to_le_bytes().map(|selector| match selector {
         0..=7 => (bytes >> (8 * selector)) as u8,
@@ -62,6 +77,7 @@ table! {
     vector:
     0x010 v_cmp_class_f32(a: f32, mask: u32) -> bool = in_class(a.into(), f32::MIN_POSITIVE.into(), mask);
     0x012 v_cmp_class_f64(a: f64, mask: u32) -> bool = in_class(a, f64::MIN_POSITIVE, mask);
+    0x014 v_cmp_class_f16(a: f16, mask: u32) -> bool = in_class(a.into(), f16::MIN_POSITIVE.into(), mask);
 
     0x100 v_cndmask_b32(a: u32, b: u32, pick: bool) -> u32 = if pick { b } else { a };
     0x101 v_add_f32(a: f32, b: f32) -> f32 = a + b;
@@ -92,6 +108,10 @@ table! {
     0x11c v_addc_co_u32(a: u32, b: u32, carry: bool) -> (u32, bool) = add_carrying(a, b, carry);
     0x11d v_subb_co_u32(a: u32, b: u32, carry: bool) -> (u32, bool) = sub_borrowing(a, b, carry);
     0x11e v_subbrev_co_u32(a: u32, b: u32, carry: bool) -> (u32, bool) = sub_borrowing(b, a, carry);
+    0x11f v_add_f16(a: f16, b: f16) -> f16 = a + b;
+    0x120 v_sub_f16(a: f16, b: f16) -> f16 = a - b;
+    0x121 v_subrev_f16(a: f16, b: f16) -> f16 = b - a;
+    0x122 v_mul_f16(a: f16, b: f16) -> f16 = a * b;
     0x126 v_add_u16(a: u16, b: u16) -> u16 = a.wrapping_add(b);
     0x127 v_sub_u16(a: u16, b: u16) -> u16 = a.wrapping_sub(b);
     0x128 v_subrev_u16(a: u16, b: u16) -> u16 = b.wrapping_sub(a);
@@ -99,6 +119,8 @@ table! {
     0x12a v_lshlrev_b16(a: u32, b: u16) -> u16 = b.wrapping_shl(a);
     0x12b v_lshrrev_b16(a: u32, b: u16) -> u16 = b.wrapping_shr(a);
     0x12c v_ashrrev_i16(a: u32, b: i16) -> i16 = b.wrapping_shr(a);
+    0x12d v_max_f16(a: f16, b: f16) -> f16 = widened(a, |a| a.max(b.into()));
+    0x12e v_min_f16(a: f16, b: f16) -> f16 = widened(a, |a| a.min(b.into()));
     0x12f v_max_u16(a: u16, b: u16) -> u16 = a.max(b);
     0x130 v_max_i16(a: i16, b: i16) -> i16 = a.max(b);
     0x131 v_min_u16(a: u16, b: u16) -> u16 = a.min(b);
@@ -116,6 +138,8 @@ table! {
     0x146 v_cvt_f32_u32(a: u32) -> f32 = a as f32;
     0x147 v_cvt_u32_f32(a: f32) -> u32 = a as u32;
     0x148 v_cvt_i32_f32(a: f32) -> i32 = a as i32;
+    0x14a v_cvt_f16_f32(a: f32) -> f16 = f16::from_f32(a);
+    0x14b v_cvt_f32_f16(a: f16) -> f32 = a.into();
     0x14f v_cvt_f32_f64(a: f64) -> f32 = a as f32;
     0x150 v_cvt_f64_f32(a: f32) -> f64 = a.into();
     0x151 v_cvt_f32_ubyte0(a: u32) -> f32 = a.to_le_bytes()[0].into();
@@ -151,9 +175,20 @@ table! {
     0x16f v_ffbh_i32(a: i32) -> u32 = found((a ^ a >> 31).leading_zeros(), 32);
     0x170 v_frexp_exp_i32_f64(a: f64) -> i32 = exponent(a);
     0x171 v_frexp_mant_f64(a: f64) -> f64 = ldexp(a, -exponent(a));
+    0x172 v_fract_f64(a: f64) -> f64 = (a - a.floor()).clamp(0.0, 1f64.next_down());
     0x173 v_frexp_exp_i32_f32(a: f32) -> i32 = exponent(a.into());
     0x174 v_frexp_mant_f32(a: f32) -> f32 = ldexp(a.into(), -exponent(a.into())) as f32;
     0x178 v_mov_b64(a: u64) -> u64 = a;
+    0x179 v_cvt_f16_u16(a: u16) -> f16 = nearest_half(a.into());
+    0x17a v_cvt_f16_i16(a: i16) -> f16 = nearest_half(a.into());
+    0x17b v_cvt_u16_f16(a: f16) -> u16 = a.to_f32() as u16;
+    0x17c v_cvt_i16_f16(a: f16) -> i16 = a.to_f32() as i16;
+    0x17d v_rcp_f16(a: f16) -> f16 = widened(a, f64::recip);
+    0x17e v_sqrt_f16(a: f16) -> f16 = widened(a, f64::sqrt);
+    0x184 v_floor_f16(a: f16) -> f16 = widened(a, f64::floor);
+    0x185 v_ceil_f16(a: f16) -> f16 = widened(a, f64::ceil);
+    0x186 v_trunc_f16(a: f16) -> f16 = widened(a, f64::trunc);
+    0x187 v_rndne_f16(a: f16) -> f16 = widened(a, f64::round_ties_even);
 
     0x1c1 v_mad_f32(a: f32, b: f32, c: f32) -> f32 = a * b + c;
     0x1c2 v_mad_i32_i24(a: u32, b: u32, c: i32) -> i32 = i24(a).wrapping_mul(i24(b)).wrapping_add(c);
@@ -192,6 +227,8 @@ table! {
     0x200 v_lshl_or_b32(a: u32, b: u32, c: u32) -> u32 = a.wrapping_shl(b) | c;
     0x201 v_and_or_b32(a: u32, b: u32, c: u32) -> u32 = a & b | c;
     0x202 v_or3_b32(a: u32, b: u32, c: u32) -> u32 = a | b | c;
+    0x206 v_fma_f16(a: f16, b: f16, c: f16) -> f16 = fused(a, b, c);
+    0x207 v_div_fixup_f16(_estimate: f16, b: f16, a: f16) -> f16 = a / b;
     0x208 v_lshl_add_u64(a: u64, b: u32, c: u64) -> u64 = (a << (b % 8)).wrapping_add(c);
     0x280 v_add_f64(a: f64, b: f64) -> f64 = a + b;
     0x281 v_mul_f64(a: f64, b: f64) -> f64 = a * b;
@@ -211,6 +248,7 @@ table! {
     0x293 v_bfm_b32(a: u32, b: u32) -> u32 = (ones(a % 32) << (b % 32)) as u32;
     0x29c v_add_i32(a: i32, b: i32) -> i32 = a.wrapping_add(b);
     0x29d v_sub_i32(a: i32, b: i32) -> i32 = a.wrapping_sub(b);
+    0x2a0 v_pack_b32_f16(a: f16, b: f16) -> u32 = pack(a, b);
 
     0x1126 v_add_u16(a: u16, b: u16) -> u16 = a.saturating_add(b);
     0x1127 v_sub_u16(a: u16, b: u16) -> u16 = a.saturating_sub(b);

@@ -122,6 +122,8 @@ fn launch(
         dispatch_id: 0,
         queue_address: 0,
         queue,
+        dies: 1,
+        resident_waves: 32,
         doorbell_id: 0x155,
         trap_handler: None,
     }

@@ -115,7 +115,7 @@ fn a_packet_that_does_not_fit_its_kernel_is_refused() {
 #[test]
 fn an_unknown_opcode_is_an_error() {
     let code = [
-        0x3E00_0100, // v_add_f16 v0, v0, v0
+        0x7E00_9300, // v_sin_f16 v0, v0
     ];
     let (pc, word) = (ENTRY as u64 + 256, code[0] as u32);
     assert_eq!(run_one(&code), Err(Stop::UnknownOpcode { pc, word }));

@@ -1,6 +1,6 @@
 //! One kernel dispatch, from its packet to its completion signal.
 
-use kfd_sim_isa::{Dispatch, Launch, Memory, Progress, Target, Workgroup};
+use kfd_sim_isa::{Dispatch, Grid, Launch, Memory, Progress, Target};
 use kfd_sim_protocol::{Processor, Rule, Severity};
 
 use super::compute::Descriptor;
@@ -36,8 +36,7 @@ pub(super) struct Running {
     kernarg: Vec<u8>,
     /// Absent if there is nothing to interpret.
     code: Option<Dispatch>,
-    group: Workgroup,
-    group_index: u64,
+    grid: Grid,
     /// Its waves will never run again.
     halted: bool,
     /// Firmware has already found its signal's mailbox empty.
@@ -53,8 +52,7 @@ impl Default for Running {
             started: None,
             kernarg: Vec::new(),
             code: None,
-            group: Workgroup::default(),
-            group_index: 0,
+            grid: Grid::default(),
             halted: false,
             silent: false,
         }
@@ -185,14 +183,18 @@ impl Running {
 
     pub(super) fn launch(&mut self, gpu: &mut Gpu, origin: &Origin) -> Result<(), Stop> {
         gpu.totals.dispatches += 1;
-        (self.serial, self.group_index, self.halted, self.code) =
-            (gpu.totals.dispatches, 0, false, None);
+        (self.serial, self.halted, self.code) = (gpu.totals.dispatches, false, None);
         self.silent =
             log::CONFIG.early_mailbox && !signal::has_mailbox(gpu, self.packet.completion())?;
         let device = &mut *gpu.device;
         device.caches.acquire(self.packet.acquire());
-        self.kernarg
-            .resize(self.kernel.kernarg_size.min(1 << 16) as usize, 0);
+        let object = self.packet.field(32);
+        let metadata = device.caches.metadata.entry(object);
+        let metadata = metadata.or_insert_with(|| Metadata::find(&device.vm, object));
+        // A descriptor may leave the size at 0.
+        let listed = metadata.as_ref().map_or(0, |it| it.kernarg_size);
+        let size = self.kernel.kernarg_size.max(listed).min(1 << 16);
+        self.kernarg.resize(size as usize, 0);
         if !self.kernarg.is_empty() {
             let arguments = device.vm.span(
                 self.packet.field(40),
@@ -201,13 +203,7 @@ impl Running {
             )?;
             arguments.read_into(0, &mut self.kernarg);
         }
-        let object = self.packet.field(32);
-        if let Some(metadata) = device
-            .caches
-            .metadata
-            .entry(object)
-            .or_insert_with(|| Metadata::find(&device.vm, object))
-        {
+        if let Some(metadata) = metadata {
             metadata.check(
                 &self.packet,
                 &self.kernarg,
@@ -223,23 +219,25 @@ impl Running {
         } else {
             0xbfb0_0000
         };
-        if memory.fetch(self.kernel.entry)? == end_program
-            || gpu.mood.processor != Processor::Execute
-        {
+        let first = memory.fetch(self.kernel.entry)?;
+        if first == end_program || gpu.mood.processor != Processor::Execute {
             return Ok(());
         }
-        let target = match node.target {
-            90_010 => Target::Gfx90a,
-            90_402 | 90_500 => Target::Gfx942,
-            other => {
-                return Err(halt!(
-                    Violation,
-                    Unmodelled,
-                    ILLEGAL_INSTRUCTION,
-                    "target {other} runs only the empty kernel"
-                ));
-            }
+        let target = match node.target / 100 {
+            900 => Target::Gfx90a,
+            901..1000 => Target::Gfx942,
+            1000..1100 => Target::Gfx10,
+            1100..1200 => Target::Gfx11,
+            _ => Target::Gfx12,
         };
+        demand!(
+            matches!(node.target, 90_010 | 90_402 | 90_500) || target.traps_at(first),
+            Violation,
+            Unmodelled,
+            ILLEGAL_INSTRUCTION,
+            "besides a trap, target {} runs only the empty kernel",
+            node.target
+        );
         let launch = Launch {
             target,
             packet: self.packet.0,
@@ -247,11 +245,13 @@ impl Running {
             dispatch_id: origin.index,
             queue_address: origin.queue,
             queue: bytemuck::cast(*origin.descriptor),
+            dies: node.xccs,
+            resident_waves: node.compute_units * 32,
             doorbell_id: origin.doorbell,
             trap_handler,
         };
-        self.group
-            .start(self.code.insert(Dispatch::new(memory, &launch)?), 0);
+        self.code = Some(Dispatch::new(memory, &launch)?);
+        self.grid.reset();
         Ok(())
     }
 
@@ -259,9 +259,9 @@ impl Running {
     pub(super) fn advance(&mut self, gpu: &mut Gpu) -> Result<bool, Stop> {
         if let Some(code) = &self.code {
             let memory = &mut gpu.device.caches.view(&gpu.device.vm, self.serial);
-            match self.group.run(memory, SLICE)? {
-                Progress::Done => self.group_index += 1,
-                Progress::Running => return Ok(false),
+            match self.grid.run(code, memory, SLICE)? {
+                Progress::Done => {}
+                Progress::Running | Progress::Slept => return Ok(false),
                 Progress::Interrupt(message) => {
                     return self.interrupt(gpu, message).map(|()| false);
                 }
@@ -275,10 +275,6 @@ impl Running {
                     }
                     return Ok(false);
                 }
-            }
-            if self.group_index < code.workgroups() {
-                self.group.start(code, self.group_index);
-                return Ok(false);
             }
         }
         if !self.kernarg.is_empty() {

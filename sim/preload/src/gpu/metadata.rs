@@ -28,6 +28,8 @@ struct Note {
 pub(super) struct Metadata {
     #[serde(rename = ".symbol")]
     symbol: String,
+    #[serde(rename = ".kernarg_segment_size", default)]
+    pub(super) kernarg_size: u32,
     #[serde(rename = ".kernarg_segment_align")]
     kernarg_align: u64,
     #[serde(rename = ".max_flat_workgroup_size")]
