@@ -6,22 +6,40 @@
 use crate::{Error, Fault, Result};
 use nix::errno::Errno;
 use nix::libc;
-use std::sync::atomic::{AtomicPtr, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
-/// The process in which an object was made.
+/// The process in which an object was made. It is public only so that `aql` need not count too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Epoch(usize);
+pub struct Epoch(usize);
 
 impl Epoch {
+    /// This process, whose forks are counted from now on.
+    pub fn watch() -> Result<Self> {
+        static IS_COUNTING: AtomicBool = AtomicBool::new(false);
+        extern "C" fn in_child() {
+            FORKS.fetch_add(1, Ordering::Relaxed);
+        }
+        // Threads that race here count each fork more than once, which does no harm.
+        if !IS_COUNTING.load(Ordering::Acquire) {
+            // SAFETY: the handler only touches an atomic, which is allowed after a fork.
+            match unsafe { libc::pthread_atfork(None, None, Some(in_child)) } {
+                0 => IS_COUNTING.store(true, Ordering::Release),
+                errno => return Err(Error::os("pthread_atfork", Errno::from_raw(errno))),
+            }
+        }
+        Ok(Self::now())
+    }
+
     #[inline]
     pub(crate) fn now() -> Self {
         Self(FORKS.load(Ordering::Relaxed))
     }
 
+    /// Whether this is a child of that process.
     #[inline]
-    pub(crate) fn is_inherited(self) -> bool {
+    pub fn is_inherited(self) -> bool {
         self != Self::now()
     }
 
@@ -46,29 +64,17 @@ impl<T: Default + Sync> PerProcess<T> {
         loop {
             let current = self.0.load(Ordering::Acquire);
             // SAFETY: a pointer stored here is to a box that is never freed.
-            match unsafe { current.as_ref() } {
-                Some((epoch, value)) if !epoch.is_inherited() => return Ok(value),
-                Some(_) => {}
-                None => count_forks()?,
+            if let Some((epoch, value)) = unsafe { current.as_ref() }
+                && !epoch.is_inherited()
+            {
+                return Ok(value);
             }
-            let new = Box::into_raw(Box::new((Epoch::now(), T::default())));
+            let new = Box::into_raw(Box::new((Epoch::watch()?, T::default())));
             let race = (self.0).compare_exchange(current, new, Ordering::AcqRel, Ordering::Acquire);
             if race.is_err() {
                 // SAFETY: no other thread has seen the box.
                 drop(unsafe { Box::from_raw(new) });
             }
         }
-    }
-}
-
-/// Threads that race here count each fork more than once, which does no harm.
-fn count_forks() -> Result<()> {
-    extern "C" fn in_child() {
-        FORKS.fetch_add(1, Ordering::Relaxed);
-    }
-    // SAFETY: the handler only touches an atomic, which is allowed after a fork.
-    match unsafe { libc::pthread_atfork(None, None, Some(in_child)) } {
-        0 => Ok(()),
-        errno => Err(Error::os("pthread_atfork", Errno::from_raw(errno))),
     }
 }

@@ -65,6 +65,8 @@ pub use error::{Error, ErrorKind, Result};
 pub use event::Age;
 pub use fault::{Fault, PageFault, QueueError};
 pub use feature::Feature;
+#[doc(hidden)]
+pub use fork::Epoch;
 pub use gpu::{ClockSample, Gpu};
 pub use kfd::Kfd;
 pub use memory::{Budget, MemoryKind};

@@ -17,6 +17,7 @@ mod residency;
 mod ring_copier;
 
 pub(crate) use agent::{AgentFunction, Backend, Clock, Description, EventAge};
+pub(crate) use aql_kfd::Epoch;
 pub(crate) use code::{Code, Global, Image, KernelSpec, Workgroups};
 pub(crate) use hidden::Hidden;
 pub(crate) use memory::{Memory, host_start};

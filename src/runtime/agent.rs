@@ -1,10 +1,10 @@
 //! The device that runs kernels, and the root of everything else.
 
 use super::deferred_frees::DeferredFrees;
-use super::fork::Process;
+use super::fork;
 use super::reactor::Reactor;
 use super::signal_pool::SignalPool;
-use crate::backend::{self, Backend, Memory};
+use crate::backend::{self, Backend, Epoch, Memory};
 use crate::error::{Error, Result};
 use crate::feature::{Feature, Support};
 use crate::kinds::{AgentKind, Budget, Limits, MemoryKind, Selector};
@@ -21,7 +21,7 @@ pub struct Agent(Arc<Shared>);
 
 struct Shared {
     id: AgentId,
-    process: Process,
+    process: Epoch,
     /// How many programs have been loaded.
     code_epoch: AtomicU64,
     owned: ManuallyDrop<Owned>,
@@ -43,16 +43,41 @@ pub(crate) struct AgentId(u64);
 impl Agent {
     /// Opens an AMD GPU, else an NVIDIA GPU, else the CPU. [`passed_over`](Self::passed_over) says
     /// why the better ones were not taken.
+    ///
+    /// ```
+    /// let agent = aql::Agent::best()?;
+    /// for reason in agent.passed_over() {
+    ///     eprintln!("{reason}");
+    /// }
+    /// println!("running on {agent}");
+    /// # Ok::<(), aql::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoAgent`] only if even the CPU agent cannot start its threads.
     pub fn best() -> Result<Self> {
         let mut passed_over = Vec::new();
         let gpus = [AgentKind::Amd, AgentKind::Cuda].into_iter();
         let gpu = open_first(gpus.flat_map(backend::by_preference), &mut passed_over);
         let backend = gpu.map_or_else(|| open(AgentKind::Cpu.into()), Ok)?;
-        Ok(Self::new(backend, passed_over))
+        Self::new(backend, passed_over)
     }
 
     /// Opens the agent named, and never another in its place. A kind with no ordinal names the best
     /// of that kind that this process may open; if that one has faulted, the error says so.
+    ///
+    /// ```
+    /// use aql::{Agent, AgentKind, Selector};
+    ///
+    /// let agent = Agent::open("cpu".parse::<Selector>()?)?;
+    /// assert_eq!(agent.kind(), AgentKind::Cpu);
+    /// # Ok::<(), aql::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NoAgent`] if it is absent or cannot be used. The text says why, and what to do.
     pub fn open(wanted: impl Into<Selector>) -> Result<Self> {
         let (wanted, mut passed_over) = (wanted.into(), Vec::new());
         let candidates = match wanted.ordinal() {
@@ -62,7 +87,7 @@ impl Agent {
         match open_first(candidates, &mut passed_over) {
             Some(backend) => match passed_over.iter().position(backend::has_died) {
                 Some(dead) => Err(passed_over.remove(dead)),
-                None => Ok(Self::new(backend, passed_over)),
+                None => Self::new(backend, passed_over),
             },
             None => Err(passed_over.remove(0)),
         }
@@ -76,11 +101,11 @@ impl Agent {
             .collect()
     }
 
-    fn new(backend: Box<dyn Backend>, passed_over: Vec<Error>) -> Self {
+    fn new(backend: Box<dyn Backend>, passed_over: Vec<Error>) -> Result<Self> {
         static OPENED: AtomicU64 = AtomicU64::new(0);
-        Self(Arc::new(Shared {
+        Ok(Self(Arc::new(Shared {
             id: AgentId(OPENED.fetch_add(1, Ordering::Relaxed)),
-            process: Process::current(),
+            process: fork::watch()?,
             code_epoch: AtomicU64::new(0),
             owned: ManuallyDrop::new(Owned {
                 deferred_frees: DeferredFrees::default(),
@@ -89,7 +114,7 @@ impl Agent {
                 backend,
             }),
             passed_over,
-        }))
+        })))
     }
 
     /// The kind of agent.
@@ -202,7 +227,7 @@ impl Agent {
     /// Whether this is a child of the process that opened the agent.
     #[inline]
     pub(crate) fn has_forked(&self) -> bool {
-        self.0.process.has_forked()
+        self.0.process.is_inherited()
     }
 
     pub(crate) fn signal_pool(&self) -> &SignalPool {
@@ -259,7 +284,7 @@ fn open_first(
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        if !self.process.has_forked() {
+        if !self.process.is_inherited() {
             // SAFETY: this is the field's last use.
             unsafe { ManuallyDrop::drop(&mut self.owned) };
         }

@@ -75,7 +75,6 @@ impl Handle {
         self.wait_for_batches(access, when_busy, &mut waited)?;
         for (lane, stamp) in self.history.uses.conflicts(access) {
             lanes::with_track(lane, stamp, |track, index| match when_busy {
-                _ if track.has_passed(index) => Ok(()),
                 WhenBusy::Wait => track.wait_through(index, track.policy()),
                 WhenBusy::WaitFor(limit) => {
                     let policy = WaitPolicy {
@@ -87,6 +86,7 @@ impl Handle {
                         other => other,
                     }
                 }
+                WhenBusy::Refuse if track.has_passed(index) => Ok(()),
                 WhenBusy::Refuse => track.check_health().and(Err(Error::Busy)),
             })?;
         }
