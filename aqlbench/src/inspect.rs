@@ -3,10 +3,10 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use aql_codeobj::{CodeObject, Kernel, Parameter, ParameterKind, Reader};
+use aql_codeobj::{CodeObject, Global, Kernel, Parameter, ParameterKind, Reader, demangle};
 use serde_json::{Value, json};
 
-use crate::launch::{BUILTIN, read};
+use crate::launch::{BUILTIN, file};
 use crate::report::{Report, table};
 
 #[derive(Debug, clap::Args)]
@@ -20,39 +20,103 @@ pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {
     let objects = if options.file.as_os_str() == BUILTIN {
         Reader::new(aql_kernels::AMDGPU).objects()
     } else {
-        Reader::new(&read(&options.file)?).objects()
+        Reader::new(&file::map(&options.file)?).objects()
     };
     let objects = objects.with_context(|| format!("cannot inspect {file}"))?;
+    let is_library = objects.iter().any(|object| object.bundle_index() > 0);
     for object in &objects {
-        report.text(describe(object));
+        report.text(describe(object, is_library));
     }
     report.json(json!({ "objects": objects.iter().map(object_json).collect::<Value>() }));
     Ok(())
 }
 
-fn describe(object: &CodeObject) -> String {
-    let cells = |kernel: &Kernel| {
-        let parameters: Vec<_> = kernel.parameters().iter().map(parameter_text).collect();
-        [
-            kernel.kernarg_size().to_string(),
-            kernel.group_size().to_string(),
-            kernel.private_size().to_string(),
-            format!("{}({})", kernel.name(), parameters.join(", ")),
-        ]
-    };
-    let header = [">kernarg", ">group", ">private", "kernel"];
-    let kernels = table(&header, object.kernels().iter().map(cells));
-    format!(
-        "{}, code object version {}\n{kernels}",
+fn describe(object: &CodeObject, is_library: bool) -> String {
+    let mut text = format!(
+        "{}, code object version {}",
         object.target(),
         object.version()
-    )
+    );
+    if is_library {
+        text += &format!(", source file @{}", object.bundle_index());
+    }
+    // Not a table, since one long name would pad every line of a library's thousands.
+    text += "\nkernarg   group  private  kernel";
+    for kernel in object.kernels() {
+        let parameters: Vec<_> = kernel.parameters().iter().map(parameter_text).collect();
+        let (kernarg, group, private) = (
+            kernel.kernarg_size(),
+            kernel.group_size(),
+            kernel.private_size(),
+        );
+        text += &format!(
+            "\n{kernarg:7} {group:7} {private:8}  {}({})",
+            kernel.name(),
+            parameters.join(", ")
+        );
+        let needs = Some(needs(object, kernel).join(", ")).filter(|needs| !needs.is_empty());
+        for note in [
+            demangle(kernel.name()),
+            needs.map(|needs| format!("may need: {needs}")),
+        ]
+        .into_iter()
+        .flatten()
+        {
+            text += &format!("\n{:28}{note}", "");
+        }
+    }
+    let cells = |global: &Global| {
+        let access = if global.is_writable() {
+            "writable"
+        } else {
+            "constant"
+        };
+        let source = demangle(global.name()).map_or(String::new(), |name| format!(" ({name})"));
+        [
+            global.size().to_string(),
+            access.into(),
+            format!("{}{source}", global.name()),
+        ]
+    };
+    if !object.globals().is_empty() {
+        text += &format!(
+            "\n{}",
+            table(
+                &[">bytes", "access", "global"],
+                object.globals().iter().map(cells)
+            )
+        );
+    }
+    text
+}
+
+/// What a launch or the host may have to provide.
+fn needs(object: &CodeObject, kernel: &Kernel) -> Vec<String> {
+    let others = [
+        (kernel.uses_dynamic_stack(), "dynamic stack"),
+        (
+            object.uses_dynamic_group_memory(kernel),
+            "dynamic group memory",
+        ),
+    ];
+    let others = others
+        .into_iter()
+        .filter(|(holds, _)| *holds)
+        .map(|(_, need)| need.into());
+    kernel
+        .host_services()
+        .map(|service| service.to_string())
+        .chain(others)
+        .collect()
 }
 
 fn parameter_text(parameter: &Parameter) -> String {
+    let name = parameter
+        .name()
+        .map_or(String::new(), |name| format!("{name}: "));
     match parameter.kind() {
-        ParameterKind::Value => format!("{} bytes", parameter.size()),
-        _ => parameter_kind(parameter).into(),
+        ParameterKind::Value => format!("{name}{} bytes", parameter.size()),
+        _ => format!("{name}{}", parameter_kind(parameter)),
     }
 }
 
@@ -66,22 +130,28 @@ fn parameter_kind(parameter: &Parameter) -> &'static str {
 }
 
 fn object_json(object: &CodeObject) -> Value {
-    let globals = object.globals().iter();
+    let global = |g: &Global| json!({ "name": g.name(), "demangled": demangle(g.name()), "size": g.size(), "writable": g.is_writable() });
     json!({
         "target": object.target().to_string(),
         "version": object.version(),
-        "kernels": object.kernels().iter().map(kernel_json).collect::<Value>(),
-        "globals": globals.map(|g| json!({ "name": g.name(), "size": g.size() })).collect::<Value>(),
+        "source_file": object.bundle_index(),
+        "kernels": object.kernels().iter().map(|kernel| kernel_json(object, kernel)).collect::<Value>(),
+        "globals": object.globals().iter().map(global).collect::<Value>(),
     })
 }
 
-fn kernel_json(kernel: &Kernel) -> Value {
+fn kernel_json(object: &CodeObject, kernel: &Kernel) -> Value {
     let parameter = |p: &Parameter| json!({ "name": p.name(), "kind": parameter_kind(p), "offset": p.offset(), "size": p.size() });
     json!({
         "name": kernel.name(),
+        "demangled": demangle(kernel.name()),
         "kernarg_size": kernel.kernarg_size(),
         "group_size": kernel.group_size(),
         "private_size": kernel.private_size(),
+        "dynamic_stack": kernel.uses_dynamic_stack(),
+        "dynamic_group_memory": object.uses_dynamic_group_memory(kernel),
+        "whole_workgroups": kernel.needs_uniform_workgroups(),
+        "required_workgroup_size": kernel.required_workgroup_size(),
         "wavefront_size": if kernel.is_wave32() { 32 } else { 64 },
         "max_workgroup_size": kernel.max_workgroup_size(),
         "parameters": kernel.parameters().iter().map(parameter).collect::<Value>(),

@@ -144,7 +144,7 @@ fn main() -> ExitCode {
         ),
     };
     for error in errors {
-        let _ = writeln!(io::stderr(), "error: {error}");
+        let _ = writeln!(io::stderr(), "error: {}", launch::in_terms_of_flags(&error));
     }
     code.into()
 }

@@ -1,11 +1,11 @@
 //! The options that every command shares.
 
-use std::fmt;
 use std::path::PathBuf;
 use std::time::Duration;
+use std::{fmt, io};
 
 use anyhow::Result;
-use aql::{Agent, QueueBuilder, Selector};
+use aql::{Agent, AgentKind, QueueBuilder, Selector};
 
 use crate::report::{Report, Statistic};
 
@@ -41,6 +41,10 @@ impl Global {
     pub(crate) fn open(&self, report: &mut Report) -> Result<Agent> {
         let agent = self.open_unreported()?;
         report.agent(&agent);
+        if self.json && agent.kind() == AgentKind::Amd {
+            // What kernels print would spoil the document.
+            agent.print_to(io::stderr())?;
+        }
         Ok(agent)
     }
 

@@ -26,7 +26,7 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
         .load(&agent)?
         .context("no kernel was named")?;
     let mut operands = user.operands(&agent)?;
-    let mut queue = global.queue(&agent).build()?;
+    let mut queue = user.queue(global.queue(&agent)).build()?;
     queue.prepare(&user.kernel)?;
 
     let arguments = operands.list();

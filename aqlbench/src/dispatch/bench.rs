@@ -114,6 +114,7 @@ impl<'a> Bench<'a> {
             .capacity(RING_SLOTS)
             .wait(point.wait.into())
             .wait_when_full(true);
+        let options = self.user.iter().fold(options, |all, user| user.queue(all));
         if point.producers == 1 {
             let mut queue = options.build()?;
             queue.prepare(&kernel)?;

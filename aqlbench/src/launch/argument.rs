@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use bytemuck::Pod;
+use half::{bf16, f16};
 
 const FORMS: &str = "use in:PATH, out:PATH:BYTES, inout:PATH, null, \
-                     or TYPE:VALUE with u8 to u64, i8 to i64, f32 or f64";
+                     or TYPE:VALUE with u8 to u64, i8 to i64, f16, bf16, f32 or f64";
 
 /// One kernel argument, as the user gave it.
 #[derive(Clone, Debug, PartialEq)]
@@ -46,8 +47,10 @@ impl FromStr for Argument {
             ("i16", text) => integer::<i16>(text),
             ("i32", text) => integer::<i32>(text),
             ("i64", text) => integer::<i64>(text),
-            ("f32", text) => values(text, str::parse::<f32>),
-            ("f64", text) => values(text, str::parse::<f64>),
+            ("f16", text) => real(text, f16::is_infinite, f16::to_le_bytes),
+            ("bf16", text) => real(text, bf16::is_infinite, bf16::to_le_bytes),
+            ("f32", text) => real(text, f32::is_infinite, f32::to_le_bytes),
+            ("f64", text) => real(text, f64::is_infinite, f64::to_le_bytes),
             _ => Err(FORMS.into()),
         }
     }
@@ -60,6 +63,21 @@ fn integer<T: Pod + TryFrom<i128>>(text: &str) -> Result<Argument, String> {
             None => text.parse(),
         };
         T::try_from(wide.map_err(|_| "not an integer")?).map_err(|_| "out of range")
+    })
+}
+
+/// A number that is too large for its type is refused, though `inf` is taken.
+fn real<T: Copy + FromStr<Err: Display>, B: Pod>(
+    text: &str,
+    is_infinite: fn(T) -> bool,
+    bytes: fn(T) -> B,
+) -> Result<Argument, String> {
+    values(text, |text| match text.parse::<T>() {
+        Ok(value) if is_infinite(value) && text.contains(|c: char| c.is_ascii_digit()) => {
+            Err("out of range".to_owned())
+        }
+        Ok(value) => Ok(bytes(value)),
+        Err(error) => Err(error.to_string()),
     })
 }
 
@@ -88,6 +106,8 @@ mod tests {
             ("i8:-1,2", Argument::Value(vec![255, 2])),
             ("u64:18446744073709551615", Argument::Value(vec![255; 8])),
             ("f32:1.5", Argument::Value(vec![0, 0, 0xc0, 0x3f])),
+            ("f16:1.5,-inf", Argument::Value(vec![0, 0x3e, 0, 0xfc])),
+            ("bf16:1.5", Argument::Value(vec![0xc0, 0x3f])),
         ] {
             assert_eq!(text.parse(), Ok(argument));
         }
@@ -104,6 +124,8 @@ mod tests {
             ("u32:-1", "out of range"),
             ("u32:1.5", "not an integer"),
             ("f32:", "empty"),
+            ("f16:70000", "out of range"),
+            ("f32:1e99", "out of range"),
         ] {
             assert!(
                 text.parse::<Argument>().unwrap_err().contains(cause),

@@ -1,12 +1,16 @@
 //! A user's kernel, from its description on the command line to something a queue can launch.
 
 mod argument;
+pub(crate) mod file;
 
-use std::fs;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
-use aql::{Agent, AgentKind, ArgumentList, Buffer, DeviceAddress, Grid, Kernel, Launch, Program};
+use anyhow::{Context, Result, bail};
+use aql::{
+    Agent, AgentKind, ArgumentList, Buffer, DeviceAddress, Grid, Kernel, Launch, Program,
+    QueueBuilder,
+};
 use serde_json::{Value, json};
 
 use argument::Argument;
@@ -21,7 +25,7 @@ pub(crate) struct KernelOptions {
     /// A code object, bundle or HIP binary for AMD; PTX for NVIDIA; or `builtin`
     #[arg(requires_all = ["kernel", "grid", "workgroup"])]
     file: Option<PathBuf>,
-    /// The kernel's name
+    /// The kernel's symbol, or its C++ name
     kernel: Option<String>,
     /// The size of the grid, in work-items
     #[arg(long, value_name = "X[,Y,Z]", value_parser = extent, requires = "file")]
@@ -32,10 +36,19 @@ pub(crate) struct KernelOptions {
     /// Dynamic group memory for each workgroup
     #[arg(long, value_name = "BYTES", default_value_t = 0, requires = "file")]
     group_memory: u32,
-    /// The next argument: in:PATH, out:PATH:BYTES, inout:PATH, null, or u32:7, f32:1.5 and the like
+    /// The next argument: in:PATH, out:PATH:BYTES, inout:PATH, null, or u32:7, f16:1.5 and the like
     #[arg(long = "arg", value_name = "A", num_args = 1.., requires = "file")]
     arguments: Vec<Argument>,
-    /// Accept a HIP kernel that lists printf, hostcall or heap arguments but never uses them
+    /// Stack for each work-item of an AMD kernel that recurses or calls through pointers [default: 1024]
+    #[arg(long, value_name = "BYTES", requires = "file")]
+    stack: Option<u32>,
+    /// Let the kernel synchronise its whole grid, which must fit on the GPU at once
+    #[arg(long, requires = "file")]
+    cooperative: bool,
+    /// Keep an AMD queue's scratch within this, by running fewer waves at once [default: up to 1 GiB]
+    #[arg(long, value_name = "BYTES", requires = "file")]
+    scratch_budget: Option<u64>,
+    /// Start no printf, assert or malloc service for an AMD kernel that lists them but never uses them
     #[arg(long, requires = "file")]
     assume_no_host_services: bool,
 }
@@ -70,34 +83,67 @@ impl KernelOptions {
             2 => Grid::new(padded::<2>(grid), padded(workgroup)),
             _ => Grid::new(padded::<3>(grid), padded(workgroup)),
         };
+        let kernel = module.kernel(name)?;
+        for doubt in self.doubts(&kernel, grid) {
+            let _ = writeln!(io::stderr(), "warning: `{}` {doubt}", kernel.name());
+        }
         Ok(Some(UserKernel {
-            kernel: module.kernel(name)?,
-            launch: Launch::new(grid).group_memory(self.group_memory),
+            kernel,
+            launch: Launch::new(grid)
+                .group_memory(self.group_memory)
+                .cooperative(self.cooperative),
+            scratch_budget: self.scratch_budget,
             arguments: &self.arguments,
         }))
     }
 
-    fn load_file(&self, agent: &Agent, file: &Path) -> Result<aql::Module> {
-        if file.as_os_str() == BUILTIN {
-            return Ok(agent.load(&aql_kernels::program())?);
-        }
-        let bytes = read(file)?;
-        let program = match agent.kind() {
-            AgentKind::Amd => Program::new().amdgpu(&bytes),
-            AgentKind::Cuda => {
-                Program::new().ptx(str::from_utf8(&bytes).context("an NVIDIA GPU needs PTX text")?)
-            }
-            _ => bail!(
-                "the CPU agent cannot run GPU code; name a GPU with --agent, \
-                 or give `{BUILTIN}` as FILE for the kernels that ship with aqlbench"
+    /// What may make the launch give a wrong answer, though it is not refused.
+    fn doubts(&self, kernel: &Kernel, grid: Grid) -> impl Iterator<Item = &'static str> {
+        let is_ragged = Grid::covering(grid.items(), grid.workgroup()).items() != grid.items();
+        let is_refused = kernel.group_size() > 0 || self.group_memory > 0 || self.cooperative;
+        let doubts = [
+            (
+                kernel.uses_dynamic_group_memory() && self.group_memory == 0,
+                "seems to use dynamic group memory, and has none; give --group-memory BYTES",
             ),
-        };
-        let lenient = self.assume_no_host_services;
-        Ok(agent.load(&if lenient {
-            program.assume_no_host_services()
+            (
+                kernel.uses_dynamic_stack() && self.stack.is_none(),
+                "needs a stack of unknown size, and has 1024 bytes; if that is too little, give --stack BYTES",
+            ),
+            (
+                kernel.assumes_whole_workgroups() && is_ragged && !is_refused,
+                "was compiled for whole workgroups, and the last is partial; --grid counts work-items, \
+                 so round it up to a multiple of --workgroup",
+            ),
+        ];
+        doubts
+            .into_iter()
+            .filter_map(|(holds, doubt)| holds.then_some(doubt))
+    }
+
+    fn load_file(&self, agent: &Agent, file: &Path) -> Result<aql::Module> {
+        let contents;
+        let mut program = if file.as_os_str() == BUILTIN {
+            aql_kernels::program()
         } else {
-            program
-        })?)
+            contents = file::map(file)?;
+            match agent.kind() {
+                AgentKind::Amd => Program::new().amdgpu(&contents),
+                AgentKind::Cuda => Program::new()
+                    .ptx(str::from_utf8(&contents).context("an NVIDIA GPU needs PTX text")?),
+                _ => bail!(
+                    "the CPU agent cannot run GPU code; name a GPU with --agent, \
+                     or give `{BUILTIN}` as FILE for the kernels that ship with aqlbench"
+                ),
+            }
+        };
+        if let Some(bytes) = self.stack {
+            program = program.stack_size(bytes);
+        }
+        if self.assume_no_host_services {
+            program = program.assume_no_host_services();
+        }
+        Ok(agent.load(&program)?)
     }
 
     /// What is launched, for reports; null if no kernel was named.
@@ -108,6 +154,22 @@ impl KernelOptions {
     }
 }
 
+/// `message` from the library, with this tool's flags in place of the methods that it advises.
+pub(crate) fn in_terms_of_flags(message: &str) -> String {
+    const FLAGS: [(&str, &str); 4] = [
+        (
+            "`Program::assume_no_host_services`",
+            "--assume-no-host-services",
+        ),
+        ("`Program::stack_size`", "--stack"),
+        ("`Launch::cooperative`", "--cooperative"),
+        ("`QueueBuilder::scratch_budget`", "--scratch-budget"),
+    ];
+    (FLAGS.iter()).fold(message.into(), |message, (method, flag)| {
+        message.replace(method, flag)
+    })
+}
+
 fn padded<const N: usize>(sizes: &[usize]) -> [usize; N] {
     std::array::from_fn(|axis| sizes.get(axis).copied().unwrap_or(1))
 }
@@ -116,14 +178,22 @@ fn padded<const N: usize>(sizes: &[usize]) -> [usize; N] {
 pub(crate) struct UserKernel<'a> {
     pub(crate) kernel: Kernel,
     pub(crate) launch: Launch,
+    scratch_budget: Option<u64>,
     arguments: &'a [Argument],
 }
 
 impl<'a> UserKernel<'a> {
+    /// Adds the options that concern the kernel's queue.
+    pub(crate) fn queue(&self, options: QueueBuilder) -> QueueBuilder {
+        self.scratch_budget
+            .into_iter()
+            .fold(options, QueueBuilder::scratch_budget)
+    }
+
     /// A fresh set of buffers in device memory, with the input files in them.
     pub(crate) fn operands(&self, agent: &Agent) -> Result<Operands<'a>> {
         let operand = |argument: &'a Argument| {
-            let upload = |path| anyhow::Ok(agent.buffer_from(&read(path)?)?);
+            let upload = |path| anyhow::Ok(agent.buffer_from(&file::read(path)?)?);
             Ok(match argument {
                 Argument::In(path) => Operand::Input(upload(path)?),
                 Argument::InOut(path) => Operand::Output(upload(path)?, path),
@@ -171,17 +241,4 @@ impl<'a> Operands<'a> {
             _ => None,
         })
     }
-}
-
-/// Reads a file or a pipe, but not a device, which might never end.
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    use std::os::unix::fs::FileTypeExt;
-    let read = || {
-        ensure!(
-            !fs::metadata(path)?.file_type().is_char_device(),
-            "it is a device, not a file"
-        );
-        Ok(fs::read(path)?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
 }

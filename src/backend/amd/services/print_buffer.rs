@@ -24,6 +24,8 @@ const HEADER_WORDS: usize = 2;
 
 /// How long a record may stay unfinished before its wave is taken to be dead.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// By this time after taking room, a running wave has written all that it will.
+const SETTLING: Duration = Duration::from_millis(5);
 const PACE: Pace = Pace {
     poll_time: Duration::from_micros(100),
     nap_divisor: 4,
@@ -105,14 +107,14 @@ impl PrintBuffer {
     }
 
     fn print(&self, mut rest: &[AtomicU32]) {
-        let mut has_skipped = false;
+        let (mut has_skipped, begun) = (false, Instant::now());
         while !rest.is_empty() {
             let patience = if has_skipped {
                 Duration::ZERO
             } else {
                 PATIENCE
             };
-            match self.await_record(rest, patience) {
+            match self.await_record(rest, begun, patience) {
                 Some((words, Printed { stream, text, .. })) => {
                     self.output.write(stream, &text);
                     rest = &rest[words..];
@@ -134,12 +136,19 @@ impl PrintBuffer {
         Some(size / 4).filter(|&length| length <= words.len())
     }
 
-    /// The length and the text of the record that `words` start with, once it is whole.
-    fn await_record(&self, words: &[AtomicU32], patience: Duration) -> Option<(usize, Printed)> {
+    /// The length and the text of the record that `words` start with, once it is whole. Its room was
+    /// taken before `begun`.
+    fn await_record(
+        &self,
+        words: &[AtomicU32],
+        begun: Instant,
+        patience: Duration,
+    ) -> Option<(usize, Printed)> {
         let read = || {
+            let is_settled = begun.elapsed() >= SETTLING;
             let record = words[..self.record_words(words)?].iter();
             let record: Vec<_> = record.map(|word| word.load(Ordering::Acquire)).collect();
-            let printed = self.formats.print(&record, self.blank)?;
+            let printed = self.formats.print(&record, self.blank, is_settled)?;
             printed.is_whole.then_some((record.len(), printed))
         };
         let mut found = read();

@@ -75,15 +75,30 @@ impl Formats {
         (size > 0 && size.is_multiple_of(4)).then_some(size)
     }
 
-    /// Decodes a record, in which a word equal to `blank` has not been written.
-    pub(super) fn print(&self, record: &[u32], blank: u32) -> Option<Printed> {
+    /// Decodes a record, in which a word equal to `blank` has not been written. `is_settled` says that
+    /// its wave has had time to finish it.
+    pub(super) fn print(&self, record: &[u32], blank: u32, is_settled: bool) -> Option<Printed> {
         let (&first, rest) = record.split_first()?;
         let bytes = bytemuck::cast_slice(rest);
         match self {
             Self::OpenCl(signatures) => {
                 let Signature { sizes, format } = signatures.get(&first)?;
-                let mut fields = Watched::new(Fields(bytes, sizes.iter()), blank);
-                Some(fields.print(Stream::Standard, format))
+                let print = |terminators| {
+                    let fields = Fields {
+                        bytes,
+                        sizes: sizes.iter(),
+                        terminators,
+                    };
+                    Watched::new(fields, blank).print(Stream::Standard, format)
+                };
+                let plain = print(Terminators::Written);
+                if plain.is_whole || !is_settled {
+                    return Some(plain);
+                }
+                let mut others = [Terminators::WhereTextEnds, Terminators::LeftOut]
+                    .into_iter()
+                    .map(print);
+                others.find(|printed| printed.is_whole).or(Some(plain))
             }
             Self::Hip(formats) => {
                 let mut words = Watched::new(Words(bytes), blank);
@@ -142,18 +157,45 @@ fn unescape(mut rest: &[u8]) -> Vec<u8> {
     plain
 }
 
-/// The arguments of an OpenCL record, and their sizes.
-struct Fields<'a>(&'a [u8], slice::Iter<'a, usize>);
+/// Whether the last word of a string's room holds its end.
+///
+/// LLVM counts a terminator in the room for a string, but writes none if it would take a word of its
+/// own. The later arguments then come a word early, and the record's last word stays blank.
+#[derive(Clone, Copy)]
+enum Terminators {
+    Written,
+    /// It does if it looks like the end of a text.
+    WhereTextEnds,
+    LeftOut,
+}
+
+/// The arguments of an OpenCL record.
+struct Fields<'a> {
+    bytes: &'a [u8],
+    sizes: slice::Iter<'a, usize>,
+    terminators: Terminators,
+}
 
 impl Arguments for Fields<'_> {
     fn numbers(&mut self, count: usize) -> Option<&[u8]> {
-        let field = self.0.split_off(..*self.1.next()?)?;
+        let field = self.bytes.split_off(..*self.sizes.next()?)?;
         // A vector of three takes the room of four.
         Some(&field[..field.len() / count.next_power_of_two() * count])
     }
 
     fn string(&mut self) -> Option<&[u8]> {
-        self.0.split_off(..*self.1.next()?).map(until_nul)
+        let room = self.bytes.get(..*self.sizes.next()?)?;
+        let (start, last) = room.split_last_chunk::<4>()?;
+        let is_text = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
+        let ends_text = last[0] != 0 && last[3] == 0 && until_nul(last).iter().all(is_text);
+        let is_short = !start.is_empty()
+            && match self.terminators {
+                Terminators::Written => false,
+                Terminators::WhereTextEnds => !ends_text,
+                Terminators::LeftOut => true,
+            };
+        let length = if is_short { start.len() } else { room.len() };
+        self.bytes.split_off(..length).map(until_nul)
     }
 }
 
@@ -206,7 +248,7 @@ mod tests {
     fn printed(format: &str, record: &[u32]) -> Option<(String, bool)> {
         let formats = Formats::parse(&[format.into()]);
         assert_eq!(formats.record_size(record[0])?, size_of_val(record));
-        let Printed { text, is_whole, .. } = formats.print(record, BLANK)?;
+        let Printed { text, is_whole, .. } = formats.print(record, BLANK, true)?;
         Some((String::from_utf8_lossy(&text).into(), is_whole))
     }
 
@@ -221,6 +263,28 @@ mod tests {
         let hip = |argument| printed("0:0:1f,a, %d", &[20 << 2 | HASHED, 0x1F, 0, argument, 0]);
         assert_eq!(hip(5), Some(("a, 5".into(), true)));
         assert!(!hip(BLANK).unwrap().1);
+    }
+
+    #[test]
+    fn a_string_of_whole_words_has_no_terminator() {
+        let [four, e] = [*b"four", *b"e\0\0\0"].map(u32::from_le_bytes);
+        let text = |record: &[u32]| printed("1:3:8:8:4:%s %s %d", record).unwrap();
+        assert_eq!(
+            text(&[1, four, e, four, e, 7]),
+            ("foure foure 7".into(), true)
+        );
+        assert_eq!(
+            text(&[1, four, e, four, 7, BLANK]),
+            ("foure four 7".into(), true)
+        );
+        assert_eq!(
+            text(&[1, four, four, e, 7, BLANK]),
+            ("four foure 7".into(), true)
+        );
+        assert_eq!(
+            text(&[1, four, four, e, BLANK, BLANK]),
+            ("four four 101".into(), true)
+        );
     }
 
     #[test]
