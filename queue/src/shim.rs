@@ -104,7 +104,7 @@ mod model {
     pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 
     /// Few, because loom tracks every atomic.
-    pub(crate) const LANES: usize = 2;
+    pub(crate) const LANES: usize = 3;
 
     pub(crate) fn store_max(word: &AtomicU64, value: u64, order: Ordering) {
         word.fetch_max(value, order);

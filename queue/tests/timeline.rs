@@ -15,16 +15,20 @@ struct Queue<'m> {
 
 impl<'m> Queue<'m> {
     fn new(ring: &'m mut HeapRing) -> Self {
+        Self::with(ring, false)
+    }
+
+    fn with(ring: &'m mut HeapRing, spares: bool) -> Self {
         let (producer, consumer) = ring.split();
         Self {
-            signals: Signals::new(producer.ring()),
+            signals: Signals::with(producer.ring(), spares),
             producer,
             consumer,
         }
     }
 
     fn launch(&mut self, ordered: bool) -> Option<u64> {
-        let index = self.signals.launch(&mut self.producer, ordered, drop)?;
+        let index = self.signals.push(&mut self.producer, ordered)?;
         let signal = DeviceAddress::from_ptr(self.signals.signal(index));
         assert_eq!(self.consumer.pop().unwrap().completion(), signal);
         Some(index.get())
@@ -195,6 +199,51 @@ fn watched_signal_stays_0_until_the_watcher_has_passed() {
             .reclaim(1, |lane, stamp| (lane, stamp) == watcher);
         assert_eq!(queue.run(1), 1);
     }
+}
+
+#[test]
+fn with_spares_the_ring_goes_on_and_a_watched_signal_stays_0() {
+    for slots in [1, 2, 16] {
+        for (before, raw) in (0..40).flat_map(|before| [(before, 0), (before, 37)]) {
+            let mut ring = heap_ring(slots);
+            let mut queue = Queue::with(&mut ring, true);
+            queue.run(before);
+            let index = at(queue.launch(true).unwrap());
+            assert!(queue.signals.make_watchable(index, |_, _| false));
+            let watched = queue.signals.watch(index, lane(), Stamp::new(1));
+            let signal = DeviceAddress::from_ptr(queue.signals.signal(index));
+            assert_eq!(watched, Some(signal));
+            queue.complete(index.get());
+            queue.raw(raw);
+            for _ in 0..100 {
+                let later = queue.launch(true).unwrap();
+                assert_ne!(
+                    DeviceAddress::from_ptr(queue.signals.signal(at(later))),
+                    signal
+                );
+                queue.complete(later);
+            }
+        }
+    }
+}
+
+#[test]
+fn watchers_are_refused_while_they_hold_all_the_spares() {
+    let mut ring = heap_ring(4);
+    let mut queue = Queue::with(&mut ring, true);
+    let mut watch_a_later_lap = |have_finished: bool| {
+        assert_eq!(queue.run(12), 12);
+        let index = at(queue.launch(true).unwrap());
+        queue.retire();
+        let is_watchable = queue.signals.make_watchable(index, |_, _| have_finished);
+        if is_watchable {
+            queue.signals.watch(index, lane(), Stamp::new(1)).unwrap();
+        }
+        queue.complete(index.get());
+        is_watchable
+    };
+    let outcomes = [false, false, false, false, true].map(&mut watch_a_later_lap);
+    assert_eq!(outcomes, [true, true, true, false, true]);
 }
 
 #[test]

@@ -3,14 +3,16 @@
 use super::arguments::{Arguments, for_each};
 use crate::runtime::{Handle, Resource, ResourceId, Touches, Use};
 use aql_queue::Access;
-use rustc_hash::FxHashMap;
-use std::collections::hash_map::Entry;
+use indexmap::IndexMap;
+use indexmap::map::Entry;
+use rustc_hash::FxBuildHasher;
 
 /// Every resource of a batch, once, and which of them each step uses. Changing a step takes time
 /// in proportion to that step's arguments.
 #[derive(Default)]
 pub(crate) struct HeldResources {
-    held: FxHashMap<ResourceId, Held>,
+    /// Its order does not depend on addresses, so a program submits the same barriers in every run.
+    held: IndexMap<ResourceId, Held, FxBuildHasher>,
     /// The buffers of all steps, each step's side by side.
     touches: Vec<(ResourceId, Access)>,
     steps: Vec<StepTouches>,
@@ -82,7 +84,7 @@ impl HeldResources {
         if let Entry::Occupied(mut held) = self.held.entry(id) {
             held.get_mut().uses[access as usize] -= 1;
             if held.get().uses == [0, 0] {
-                held.remove();
+                held.swap_remove();
             }
         }
     }

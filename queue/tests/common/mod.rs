@@ -55,30 +55,33 @@ pub(crate) struct Signals<'m> {
 
 impl<'m> Signals<'m> {
     pub(crate) fn new(ring: &RingMemory<'m>) -> Self {
+        Self::with(ring, false)
+    }
+
+    pub(crate) fn with(ring: &RingMemory<'m>, spares: bool) -> Self {
         let (capacity, published) = (ring.capacity(), ring.write_index_word());
-        let mut memory = Vec::with_capacity(capacity.get());
+        let mut memory = Vec::with_capacity(Timeline::SIGNALS_WITH_SPARES * capacity.get());
         let signals = NonNull::new(memory.as_mut_ptr()).unwrap();
         let address = DeviceAddress::from_ptr(signals.as_ptr());
+        let make = if spares {
+            Timeline::with_spares
+        } else {
+            Timeline::new
+        };
         Self {
             // SAFETY: `memory` has room for the signals and lives as long; so does the ring.
-            timeline: unsafe { Timeline::new(signals, address, capacity, published, INTERRUPT) },
+            timeline: unsafe { make(signals, address, capacity, published, INTERRUPT) },
             _memory: memory,
             ring: PhantomData,
         }
     }
 
-    /// Submits a packet numbered by its index, with a signal, unless the ring or its signals are
-    /// all in use. No watcher ever finishes. `prepare` runs while the slot is reserved.
-    pub(crate) fn launch(
-        &self,
-        mut producer: impl Produce,
-        ordered: bool,
-        prepare: impl Fn(PacketIndex),
-    ) -> Option<PacketIndex> {
+    /// Gives the timeline something to follow: a packet numbered by its index, with a signal.
+    /// `None` if the ring or its signals are all in use. No watcher ever finishes.
+    pub(crate) fn push(&self, mut producer: impl Produce, ordered: bool) -> Option<PacketIndex> {
         let mut attempt = |bound| {
             let mut slot = producer.reserve_before(1, bound).ok()?;
             let index = slot.next_index();
-            prepare(index);
             slot.push(numbered(index.get()).with_completion(self.arm(index, ordered)));
             Some(slot.publish())
         };

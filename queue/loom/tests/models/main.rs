@@ -6,13 +6,52 @@
 //! knows nothing of write-combined memory or of a real device. `../../teeth` shows that the models
 //! notice each ordering being weakened.
 
+#![allow(
+    dead_code,
+    unreachable_pub,
+    unused_imports,
+    reason = "most of the `aql` crate is included, and the models use a part"
+)]
+
 extern crate aql_queue_loom as aql_queue;
 
 #[path = "../../../tests/common/mod.rs"]
 mod common;
+mod library;
 mod ring;
 mod sleep;
 mod timeline;
+
+// The source of the `aql` crate, for the models in `library`.
+#[path = "../../../../src/error.rs"]
+mod error;
+#[path = "../../../../src/feature.rs"]
+mod feature;
+#[path = "../../../../src/kinds.rs"]
+mod kinds;
+#[path = "../../../../src/launch/mod.rs"]
+mod launch;
+#[path = "../../../../src/memory/mod.rs"]
+mod memory;
+#[path = "../../../../src/names.rs"]
+mod names;
+#[path = "../../../../src/queue/mod.rs"]
+mod queue;
+#[path = "../../../../src/runtime/mod.rs"]
+mod runtime;
+#[path = "../../../../src/selector.rs"]
+mod selector;
+#[path = "../../../../src/signal.rs"]
+mod signal;
+
+// What takes the place of the rest of it.
+#[path = "library/backend.rs"]
+mod backend;
+#[path = "library/sync.rs"]
+mod sync;
+mod program {
+    pub(crate) struct Program<'a>(&'a [u8]);
+}
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -28,6 +67,8 @@ thread_local! {
 fn explore(preemptions: usize, model: impl Fn() -> bool + Send + Sync + 'static) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound.get_or_insert(preemptions);
+    // Setting up a few of the library's queues takes more steps than loom allows by default.
+    builder.max_branches = 20_000;
     let reached = Arc::new(AtomicBool::new(false));
     let model = Arc::new(model);
     // Loom remembers only an atomic's last access, so it misses the race between one thread's load

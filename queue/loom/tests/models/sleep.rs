@@ -49,7 +49,7 @@ impl Event {
 fn sleeper_is_woken() {
     explore_queue!(5, 1, |mut producer, _, signals| {
         let (event, mut slept) = (Event::default(), false);
-        signals.launch(&mut producer, true, drop);
+        signals.push(&mut producer, true);
         race!(
             slept = event.wait(&signals, 0),
             event.raise(signals.signal(at(0)).complete()),
@@ -62,7 +62,7 @@ fn sleeper_is_woken() {
 fn two_sleepers_share_an_event() {
     explore_queue!(2, 2, |mut producer, _, signals| {
         let (event, mut first, mut second) = (Event::default(), false, false);
-        (0..2).for_each(|_| _ = signals.launch(&mut producer, true, drop));
+        (0..2).for_each(|_| _ = signals.push(&mut producer, true));
         race!(
             first = event.wait(&signals, 0),
             second = event.wait(&signals, 1),
@@ -77,7 +77,7 @@ fn two_sleepers_share_an_event() {
 fn sleeper_is_woken_though_its_slot_is_armed_again() {
     explore_queue!(3, 1, |mut producer, mut consumer, signals| {
         let (event, mut slept, mut reused) = (Event::default(), false, None);
-        signals.launch(&mut producer, true, drop);
+        signals.push(&mut producer, true);
         consumer.pop();
         race!(
             slept = event.wait(&signals, 0),
@@ -88,7 +88,7 @@ fn sleeper_is_woken_though_its_slot_is_armed_again() {
                 loom::thread::yield_now();
                 event.raise(signal.interrupt_owed());
             },
-            reused = signals.launch(&mut producer, true, drop),
+            reused = signals.push(&mut producer, true),
         );
         slept && reused.is_some()
     });

@@ -1,9 +1,9 @@
-//! Completion, and the reuse of signals, arguments and buffers that rests on it.
+//! A timeline and a record of uses, each by itself. `library` has them as `aql` puts them together.
 
-use crate::common::{Signals, at, drain, number, numbered};
+use crate::common::{Signals, at, drain, heap_ring, numbered};
 use crate::{Memory, explore, race};
 use aql_doorbell::Signal;
-use aql_queue::{Access, Consumer, Lane, PacketIndex, Produce, SharedProducer, Stamp, Uses};
+use aql_queue::{Access, Lane, PacketIndex, Produce, Stamp, Uses};
 
 /// Gives `$model` a new ring's two ends and its signals, in every run.
 macro_rules! explore_queue {
@@ -18,22 +18,6 @@ macro_rules! explore_queue {
     };
 }
 pub(crate) use explore_queue;
-
-/// A device that frees each slot first, and reads the packet's arguments only afterwards.
-fn run_kernels(consumer: &mut Consumer, signals: &Signals, arguments: &[Memory]) {
-    while let Some(index) = consumer.pop().and_then(number) {
-        assert_eq!(arguments[index as usize % arguments.len()].read(), index);
-        assert_eq!(signals.signal(at(index)).value(), 1, "armed once");
-        _ = signals.signal(at(index)).complete();
-    }
-}
-
-fn launch(producer: impl Produce, signals: &Signals, arguments: &[Memory]) {
-    let write = |index: PacketIndex| {
-        arguments[index.get() as usize % arguments.len()].write(index.get());
-    };
-    signals.launch(producer, true, write);
-}
 
 /// The device's side of a kernel that writes `output`.
 fn finish(signal: &Signal, output: &Memory) {
@@ -58,46 +42,14 @@ fn lane() -> Lane {
 }
 
 #[test]
-fn exclusive_reuses_signals_and_arguments() {
-    explore_queue!(3, 2, |mut producer, mut consumer, signals| {
-        let arguments = <[Memory; 2]>::default();
-        race!(
-            (0..4).for_each(|_| launch(&mut producer, &signals, &arguments)),
-            run_kernels(&mut consumer, &signals, &arguments),
-        );
-        signals.published() == at(4)
-    });
-}
-
-#[test]
-fn shared_reuses_signals_and_arguments() {
-    explore_queue!(2, 2, |producer, mut consumer, signals| {
-        let (producer, arguments) = (SharedProducer::from(producer), <[Memory; 2]>::default());
-        (0..2).for_each(|_| launch(&producer, &signals, &arguments));
-        drain(&mut consumer);
-        race!(
-            for index in 0..2 {
-                assert_eq!(arguments[index as usize].read(), index);
-                _ = signals.signal(at(index)).complete();
-            },
-            launch(&producer, &signals, &arguments),
-            launch(&producer, &signals, &arguments),
-        );
-        run_kernels(&mut consumer, &signals, &arguments);
-        assert_eq!(signals.retire(PacketIndex::MAX), signals.published());
-        signals.published() == at(4)
-    });
-}
-
-#[test]
 fn completion_shows_the_output_and_outlasts_reuse() {
     explore_queue!(3, 1, |mut producer, mut consumer, signals| {
         let (output, mut done) = (Memory::default(), false);
-        signals.launch(&mut producer, true, drop);
+        signals.push(&mut producer, true);
         consumer.pop();
         race!(
             finish_and_reclaim(&signals, &output),
-            signals.launch(&mut producer, true, drop),
+            signals.push(&mut producer, true),
             {
                 done = read_if(signals.is_complete(at(0)), &output);
                 assert!(signals.is_complete(at(0)) || !done, "undone by reuse");
@@ -111,7 +63,7 @@ fn completion_shows_the_output_and_outlasts_reuse() {
 fn retirement_by_another_thread_shows_the_output() {
     explore_queue!(3, 1, |mut producer, _, signals| {
         let (output, mut done) = (Memory::default(), false);
-        signals.launch(&mut producer, true, drop);
+        signals.push(&mut producer, true);
         race!(
             finish(signals.signal(at(0)), &output),
             signals.retire(PacketIndex::MAX),
@@ -132,7 +84,7 @@ fn running_work_never_retires() {
             }
             let mut launched = None;
             race!(
-                launched = signals.launch(&mut producer, true, drop),
+                launched = signals.push(&mut producer, true),
                 assert!(signals.retire(PacketIndex::MAX) <= at(raw)),
             );
             launched == Some(at(raw))
@@ -146,7 +98,7 @@ fn running_work_never_retires() {
 fn frontier_covers_earlier_work_while_slots_are_reused() {
     explore_queue!(2, 2, |mut producer, mut consumer, signals| {
         let (output, mut done) = (Memory::default(), false);
-        (0..2).for_each(|_| _ = signals.launch(&mut producer, false, drop));
+        (0..2).for_each(|_| _ = signals.push(&mut producer, false));
         drain(&mut consumer);
         race!(
             {
@@ -168,16 +120,60 @@ fn frontier_covers_earlier_work_while_slots_are_reused() {
 #[test]
 fn watched_signal_is_not_armed_again() {
     explore_queue!(4, 1, |mut producer, mut consumer, signals| {
-        signals.launch(&mut producer, true, drop);
+        signals.push(&mut producer, true);
         consumer.pop();
         _ = signals.signal(at(0)).complete();
         let (mut watched, mut reused) = (None, None);
         race!(
             watched = signals.watch(at(0), lane(), Stamp::new(1)),
-            reused = signals.launch(&mut producer, true, drop),
+            reused = signals.push(&mut producer, true),
         );
         assert!(watched.is_none() || reused.is_none(), "the 0 was missed");
         watched.is_some()
+    });
+}
+
+/// The ring goes round until it could be back at the watched signal. Watching begins at any time.
+#[test]
+fn watched_signal_stays_0_while_spares_are_used() {
+    explore(3, || {
+        let mut ring = heap_ring(1);
+        let (mut producer, mut consumer) = ring.split();
+        let (signals, mut watched) = (Signals::with(producer.ring(), true), None);
+        signals.push(&mut producer, true);
+        let first = signals.signal(at(0));
+        race!(
+            if signals.make_watchable(at(0), |_, _| false) {
+                watched = signals.watch(at(0), lane(), Stamp::new(1));
+            },
+            for index in 0..2 {
+                consumer.pop();
+                _ = signals.signal(at(index)).complete();
+                signals.push(&mut producer, true).unwrap();
+            },
+        );
+        assert!(watched.is_none() || first.value() == 0, "the 0 was missed");
+        watched.is_some()
+    });
+}
+
+/// A thread that sees later laps looks at the wrong signal for old work, and must find it finished.
+#[test]
+fn completion_shows_the_output_after_its_bank_is_forgotten() {
+    explore(3, || {
+        let mut ring = heap_ring(1);
+        let (mut producer, mut consumer) = ring.split();
+        let signals = Signals::with(producer.ring(), true);
+        let (output, mut done) = (Memory::default(), false);
+        signals.push(&mut producer, true);
+        race!(done = read_if(signals.is_complete(at(0)), &output), {
+            consumer.pop();
+            finish(signals.signal(at(0)), &output);
+            signals.push(&mut producer, true).unwrap();
+            _ = signals.signal(at(1)).complete();
+            signals.reclaim(1, |_, _| true);
+        },);
+        done
     });
 }
 
@@ -185,7 +181,7 @@ fn watched_signal_is_not_armed_again() {
 #[test]
 fn watcher_finishes_before_the_slot_is_reused() {
     explore_queue!(3, 1, |mut producer, mut consumer, signals| {
-        signals.launch(&mut producer, true, drop);
+        signals.push(&mut producer, true);
         consumer.pop();
         signals.watch(at(0), lane(), Stamp::new(1)).unwrap();
         _ = signals.signal(at(0)).complete();
@@ -213,7 +209,7 @@ fn host_access(record: fn(&Uses, Lane, Stamp, Access)) {
         let (buffer, uses, mut done) = (Memory::default(), Uses::new(), false);
         race!(
             {
-                signals.launch(&mut producer, true, drop);
+                signals.push(&mut producer, true);
                 record(&uses, lane(), Stamp::new(1), Access::Write);
             },
             if consumer.pop().is_some() {
