@@ -123,7 +123,7 @@ fn keeps_arguments(producers: Vec<impl Produce + Send + Copy>, mut consumer: Con
     let launch_all = |_, producer| {
         let prepare = |index| assert_eq!(swap(index, index.get()), u64::MAX, "still in use");
         for _ in 0..ROUNDS {
-            eventually(|| signals.push(producer, false, prepare));
+            eventually(|| signals.push_with(producer, false, prepare));
         }
     };
     let mut watch = Watch::default();

@@ -93,9 +93,13 @@ impl History {
         self.generation.fetch_add(1, Ordering::Release);
         for (lane, stamp) in self.uses.conflicts(Access::Write) {
             if !self.is_superseded(lane, stamp) && is_covered(lane, stamp) {
-                self.superseded[lane.index()].fetch_max(stamp.get(), Ordering::Release);
+                self.mark_superseded(lane, stamp);
             }
         }
+    }
+
+    fn mark_superseded(&self, lane: Lane, stamp: Stamp) {
+        self.superseded[lane.index()].fetch_max(stamp.get(), Ordering::Release);
     }
 
     /// The error for a resource whose writer was stopped before it had finished. Ask after waiting

@@ -79,6 +79,10 @@ impl LaneState {
         Stamp::new(self.ended.load(Ordering::Acquire))
     }
 
+    fn end_at(&self, last: Stamp) {
+        self.ended.store(last.get(), Ordering::Release);
+    }
+
     /// Changes the lane's queue. This waits for the threads that hold the lane, which is not long:
     /// they wait only for its work, and that has finished or failed, or there is none yet.
     pub(super) fn install(&self, track: Option<Arc<Track>>) {
@@ -123,7 +127,7 @@ pub(super) fn release(lane: Lane, end: Stamp, failed: Option<(Stamp, Fault)>) {
         });
         state.failed.store(end.get(), Ordering::Relaxed);
     }
-    state.ended.store(end.get(), Ordering::Release);
+    state.end_at(end);
     state.install(None);
     state.status.store(FREE, Ordering::Release);
 }

@@ -78,11 +78,22 @@ impl<'m> Signals<'m> {
 
     /// Gives the timeline something to follow: a packet numbered by its index, with a signal.
     /// `None` if the ring or its signals are all in use. No watcher ever finishes.
-    pub(crate) fn push(&self, mut producer: impl Produce, ordered: bool) -> Option<PacketIndex> {
+    pub(crate) fn push(&self, producer: impl Produce, ordered: bool) -> Option<PacketIndex> {
+        self.push_with(producer, ordered, |_| ())
+    }
+
+    /// Like [`push`](Self::push), and runs `fill` while the slot is reserved.
+    pub(crate) fn push_with(
+        &self,
+        mut producer: impl Produce,
+        ordered: bool,
+        fill: impl Fn(PacketIndex),
+    ) -> Option<PacketIndex> {
         let mut attempt = |bound| {
             let mut slot = producer.reserve_before(1, bound).ok()?;
             let index = slot.next_index();
             slot.push(numbered(index.get()).with_completion(self.arm(index, ordered)));
+            fill(index);
             Some(slot.publish())
         };
         attempt(self.bound()).or_else(|| attempt(self.reclaim(1, |_, _| false)))
