@@ -115,20 +115,17 @@ impl Formats {
 impl Signature {
     fn parse(mut rest: &[u8]) -> Option<(u32, Self)> {
         let mut number = || {
-            let digits = rest.split_off(..rest.iter().position(|&byte| byte == b':')?)?;
-            rest.split_off_first();
-            str::from_utf8(digits).ok()?.parse::<u32>().ok()
+            let colon = rest.iter().position(|&byte| byte == b':')?;
+            let number = str::from_utf8(&rest[..colon]).ok()?.parse::<u32>().ok()?;
+            rest = &rest[colon + 1..];
+            Some(number)
         };
         let (id, count) = (number()?, number()?);
-        let sizes = (0..count).map(|_| Some(number()? as usize));
-        let sizes = sizes.collect::<Option<_>>()?;
-        Some((
-            id,
-            Self {
-                sizes,
-                format: unescape(rest),
-            },
-        ))
+        // The count includes any arguments beyond the format's conversions, which have no size here
+        // and no room in the record.
+        let sizes = (0..count).map_while(|_| Some(number()? as usize));
+        let (sizes, format) = (sizes.collect(), unescape(rest));
+        Some((id, Self { sizes, format }))
     }
 
     fn record_size(&self) -> usize {
@@ -288,17 +285,15 @@ mod tests {
     }
 
     #[test]
+    fn surplus_arguments_take_no_room() {
+        for format in ["1:3:4:%d", "1:4000000000:4:%d"] {
+            assert_eq!(printed(format, &[1, 7]), Some(("7".into(), true)));
+        }
+    }
+
+    #[test]
     fn a_malformed_format_has_no_records() {
-        for format in [
-            "",
-            "1",
-            "1:1:",
-            "1:x:",
-            "1:4000000000:4:",
-            "1:1:3:%d",
-            "1:1:-4:%d",
-            "2:0:",
-        ] {
+        for format in ["", "1", "1:x:", "1:1:3:%d", "2:0:"] {
             assert_eq!(printed(format, &[1]), None, "{format}");
         }
         assert_eq!(printed("1:1:0:%d %s", &[1]), Some(("%d %s".into(), true)));
