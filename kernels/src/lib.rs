@@ -41,6 +41,28 @@ pub fn program() -> aql::Program<'static> {
 /// A compressed offload bundle with the kernels for every AMD GPU from gfx900 to gfx1201.
 pub static AMDGPU: &[u8] = include_bytes!("../amdgpu.bundle");
 
+/// Two more kernels for the same GPUs, which call the host as AMD's device library does. Each takes a
+/// grid of one work-item.
+///
+/// | Kernel | Does |
+/// |---|---|
+/// | `print(message: &[u64], result: &mut i64, length: u32, then_trap: u32)` | Sends the `length` words of a [`printf_message`], writes out `printf`'s result, and traps if asked to |
+/// | `host_call(words: &mut [u64; 2], service: u32)` | Makes one hostcall, whose answer replaces `words[0]` |
+pub static AMDGPU_HOST_CALLS: &[u8] = include_bytes!("../host_calls.bundle");
+
+/// A call of `printf` as HIP sends it to the host, for standard error if `is_error`. Each of
+/// `arguments` is a number, or eight bytes of a string that ends in a zero.
+pub fn printf_message(is_error: bool, format: &str, arguments: &[u64]) -> Vec<u64> {
+    let mut text = format.as_bytes().to_vec();
+    text.resize((text.len() + 1).next_multiple_of(8), 0);
+    let text = text.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+    let stream = [u64::from(is_error)].into_iter();
+    stream
+        .chain(text)
+        .chain(arguments.iter().copied())
+        .collect()
+}
+
 /// The kernels as PTX, for every NVIDIA GPU from Volta on.
 pub static PTX: &str = include_str!("../kernels.ptx");
 

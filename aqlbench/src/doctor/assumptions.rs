@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use aql::packets::SignalBlock;
-use aql::{Grid, Program, Wait};
+use aql::{Feature, Grid, MemoryKind, Program, Wait};
 use aql_codeobj::{CodeObject, Reader};
 
 use super::message::Status;
@@ -168,4 +168,62 @@ pub(super) fn address_reuse(patient: &Patient) -> Verdict {
     passed(format!(
         "{ROUNDS} queues and buffers in turn saw no stale mapping"
     ))
+}
+
+/// The host reaches VRAM through a cache, the HDP. ROCr flushes that, and the library does not. Each
+/// round writes new values where the last round's may still be cached.
+pub(super) fn visible_memory(patient: &Patient) -> Verdict {
+    const ROUNDS: u32 = 8;
+    const COUNT: usize = 256;
+    patient.with(Feature::VisibleDeviceMemory, |agent| {
+        let (scale, mut queue) = (kernel(agent, "scale_add")?, patient.queue(agent).build()?);
+        let allocate = || agent.buffer_in::<u32>(MemoryKind::VisibleDevice, COUNT);
+        let (mut x, mut y, mut copied) = (allocate()?, allocate()?, agent.host_buffer(COUNT)?);
+        let has_engine = agent.support(Feature::CopyEngine).is_yes();
+        let mut copies = has_engine
+            .then(|| patient.queue(agent).build_copy())
+            .transpose()?;
+        for round in 1..=ROUNDS {
+            x.write(0, &[round; COUNT])?;
+            if let Some(copies) = &mut copies {
+                copies.copy(&mut copied, &x)?;
+                verify(&copied.to_vec()?, |_| round)
+                    .with_context(|| format!("a copy of the host's write {round}"))?;
+            }
+            let arguments = (&x, &mut y, 3u32, 0u32, COUNT as u32);
+            // SAFETY: the kernel keeps to the first `COUNT` of each buffer, and writes only `y`.
+            unsafe { queue.launch(&scale, Grid::linear(COUNT, 64), arguments) }?;
+            verify(&y.to_vec()?, |_| 3 * round)
+                .with_context(|| format!("the host's read {round}"))?;
+        }
+        passed("the host read and wrote VRAM in place, with no stale data and no HDP flush")
+    })
+}
+
+/// ROCr gives scratch fewer slots than the GPU has waves for one dispatch at a time. The library
+/// keeps such scratch, and counts on further waves waiting for a slot.
+pub(super) fn few_waves(patient: &Patient) -> Verdict {
+    let agent = patient.open()?;
+    let (scratch, mut queue) = (
+        kernel(&agent, "scratch")?,
+        patient.queue(&agent).scratch_budget(0).build()?,
+    );
+    queue.prepare(&scratch)?;
+    // Twice the waves that there are slots for.
+    let count = 2048 * patient::gpu(&agent)?.node().shader_engines();
+    for _ in 0..2 {
+        let mut out = agent.host_buffer(count as usize)?;
+        // SAFETY: the kernel writes the first `count` elements.
+        unsafe {
+            queue.launch(
+                &scratch,
+                Grid::linear(count as usize, 256),
+                (&mut out, count),
+            )
+        }?;
+        verify(&out.to_vec()?, |i| {
+            2 * i + (i % 64).pow(2) + ((7 * i + 3) % 64).pow(2)
+        })?;
+    }
+    passed("a large grid ran with the least scratch that a queue can have")
 }

@@ -7,6 +7,7 @@ mod assumptions;
 mod facts;
 mod message;
 mod patient;
+mod services;
 mod steps;
 mod supervise;
 

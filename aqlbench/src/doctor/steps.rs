@@ -49,6 +49,9 @@ pub(super) const STEPS: &[Step] = &[
     step("no-mailbox",     Grade::Independent, assumptions::no_mailbox),
     step("code-reload",    Grade::Independent, assumptions::code_reload),
     step("address-reuse",  Grade::Independent, assumptions::address_reuse),
+    step("visible-memory", Grade::Independent, assumptions::visible_memory),
+    step("few-waves",      Grade::Independent, assumptions::few_waves),
+    step("printf",         Grade::Independent, super::services::printf),
     step("trap",           Grade::Risky,       trap),
     step("page-fault",     Grade::Risky,       page_fault),
 ];

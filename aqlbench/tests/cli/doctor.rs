@@ -132,6 +132,9 @@ fn wrong_answers_fail_their_steps_and_the_rest_still_run() {
         "scratch",
         "copy-engine",
         "code-reload",
+        "visible-memory",
+        "few-waves",
+        "printf",
     ] {
         assert!(failed.contains(&&json!(name)), "{name}: {report:#}");
     }
