@@ -75,3 +75,18 @@ fn a_required_workgroup_size_is_never_cut() {
         }
     });
 }
+
+/// Its descriptor leaves the size of the arguments at 0, and they lie at odd offsets.
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
+fn a_kernel_in_assembly_gets_its_hidden_arguments() {
+    simulated(|_| {
+        let (agent, module) = load(&compile("odd_hidden.s"));
+        let (odd, mut out) = (
+            module.kernel("odd").unwrap(),
+            agent.buffer::<i32>(1).unwrap(),
+        );
+        run(&agent, &odd, Grid::linear(40, 20), (&mut out, 1u8)).unwrap();
+        assert_eq!(out.to_vec().unwrap(), [20]);
+    });
+}

@@ -1,6 +1,9 @@
 //! Kernels as clang compiles them from HIP and OpenCL, on a simulated gfx942.
 
+mod cooperative;
 mod grids;
 mod names;
+mod printing;
+mod private;
 mod rig;
 mod variables;

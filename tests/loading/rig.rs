@@ -14,9 +14,13 @@ pub(crate) fn simulated(body: fn(Inside)) {
 
 /// `command` is a file's name, and then any options for the compiler.
 pub(crate) fn compile(command: &str) -> Vec<u8> {
+    compile_for("gfx942", command)
+}
+
+pub(crate) fn compile_for(target: &str, command: &str) -> Vec<u8> {
     let language = match command.contains(".hip") {
-        true => "-nogpuinc --cuda-device-only --offload-arch=gfx942",
-        false => "--target=amdgcn-amd-amdhsa -mcpu=gfx942",
+        true => format!("-nogpuinc --cuda-device-only --offload-arch={target}"),
+        false => format!("--target=amdgcn-amd-amdhsa -mcpu={target}"),
     };
     let folder = tempfile::tempdir().unwrap();
     let output = folder.path().join("output");

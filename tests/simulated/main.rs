@@ -1,6 +1,7 @@
 //! The AMD back end on the simulator, whose rules come from the Linux driver's source.
 
 mod profiles;
+mod services;
 mod syscalls;
 
 use aql::{Agent, AgentKind, Module};
