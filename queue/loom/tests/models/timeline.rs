@@ -157,6 +157,37 @@ fn watched_signal_stays_0_while_spares_are_used() {
     });
 }
 
+/// A lap ends just as it is being watched, and its bank must not be set aside for a later one.
+#[test]
+fn watched_bank_is_not_set_aside() {
+    explore(3, || {
+        let mut ring = heap_ring(2);
+        let (mut producer, mut consumer) = ring.split();
+        let (signals, mut watched) = (Signals::with(producer.ring(), true), None);
+        let mut run = |index| {
+            consumer.pop();
+            _ = signals.signal(at(index)).complete();
+        };
+        (0..2).for_each(|_| _ = signals.push(&mut producer, true));
+        let second = signals.signal(at(1));
+        run(0);
+        signals.push(&mut producer, true).unwrap();
+        assert!(signals.make_watchable(at(1), |_, _| false));
+        race!(watched = signals.watch(at(1), lane(), Stamp::new(1)), {
+            run(1);
+            signals.retire(at(2));
+            assert!(signals.make_watchable(at(2), |_, _| false));
+        });
+        for index in 2..5 {
+            signals.push(&mut producer, true).unwrap();
+            run(index);
+        }
+        signals.push(&mut producer, true).unwrap();
+        assert!(watched.is_none() || second.value() == 0, "the 0 was missed");
+        watched.is_some()
+    });
+}
+
 /// A thread that sees later laps looks at the wrong signal for old work, and must find it finished.
 #[test]
 fn completion_shows_the_output_after_its_bank_is_forgotten() {

@@ -4,6 +4,7 @@ use super::agent::{Rig, newest_device, value};
 use crate::error::Error;
 use crate::launch::Null;
 use crate::{explore, race};
+use std::cell::Cell;
 
 /// The new queue's launch has the index that the old one's had, and never runs.
 #[test]
@@ -30,6 +31,28 @@ fn old_work_is_not_mistaken_for_new() {
         assert!(done.poll().unwrap() && y.is_busy());
         rig.finish();
         finished
+    });
+}
+
+/// The new queue takes the lane the moment that it is free. Its launch never runs.
+#[test]
+fn new_work_is_not_mistaken_for_old() {
+    explore(2, || {
+        let rig = Rig::new();
+        let ((mut old, device), [mut x, mut y]) = (rig.queue(2), [rig.buffer(), rig.buffer()]);
+        rig.add(&mut old, &mut x, Null, 5).unwrap();
+        device.run();
+        device.run_when_awaited();
+        let (mut old, mut new, is_closed) = (Some(old), None, Cell::new(false));
+        race!(
+            is_closed.set(old.take().unwrap().close().is_ok()),
+            new = Some((is_closed.get(), rig.queue(2).0)),
+        );
+        let (came_second, mut new) = new.unwrap();
+        let done = rig.add(&mut new, &mut y, Null, 1).unwrap();
+        assert!(!done.poll().unwrap());
+        rig.finish();
+        came_second
     });
 }
 

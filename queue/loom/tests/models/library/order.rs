@@ -54,21 +54,15 @@ fn threads_of_a_shared_queue_both_come_after_a_barrier() {
 /// One thread knows from the other that the writer has finished, and so puts in no barrier.
 #[test]
 fn work_that_needs_no_barrier_sees_the_output() {
-    explore(2, || {
+    explore(1, || {
         let rig = Rig::new();
         let ((mut first, writer), (second, reader)) = (rig.queue(1), rig.shared_queue(4));
         let [mut x, mut y] = [(); 2].map(|()| rig.buffer());
         let written = rig.add(&mut first, &mut x, Null, 5).unwrap();
-        race!(
-            {
-                writer.run();
-                second.after([written]).unwrap();
-            },
-            {
-                rig.add(&second, &mut y, &x, 1).unwrap();
-                reader.run();
-            },
-        );
+        race!(writer.run(), second.after([written]).unwrap(), {
+            rig.add(&second, &mut y, &x, 1).unwrap();
+            reader.run();
+        },);
         rig.finish();
         assert_eq!(value(&y), 6);
         second.ring().unwrap().write_index().get() == 1
