@@ -1,7 +1,7 @@
 //! A program loaded on an agent.
 
 use crate::backend::{Code, Global, Image};
-use crate::error::{Error, Result};
+use crate::error::{Error, Fault, FaultKind, Result};
 use crate::launch::Kernel;
 use crate::memory::checked_range;
 use crate::names;
@@ -10,6 +10,7 @@ use crate::runtime::{Agent, Handle, WhenBusy};
 use aql_packets::DeviceAddress;
 use aql_queue::Access;
 use bytemuck::Pod;
+use std::collections::HashMap;
 use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
@@ -32,6 +33,8 @@ pub struct Module {
     code: Handle,
     kernels: Vec<(Arc<str>, Result<Kernel>)>,
     globals: Vec<Global>,
+    /// For each global that the host has written whole, the count of lost launches at that time.
+    rewritten: HashMap<DeviceAddress, u64>,
 }
 
 impl Agent {
@@ -55,6 +58,7 @@ impl Agent {
             image,
             code,
             globals,
+            rewritten: HashMap::new(),
         })
     }
 
@@ -110,10 +114,23 @@ impl Module {
     }
 
     /// Waits for the module's launches, then reads the global `name` from element `start` on.
+    ///
+    /// # Errors
+    ///
+    /// As [`write_global`](Self::write_global), for the name and the range. If one of the module's
+    /// launches never finished, it may have been meant to write the global: that gives
+    /// [`Error::Fault`] until the global has been written whole.
     pub fn read_global<T: Pod>(&self, name: &str, start: usize, to: &mut [T]) -> Result<()> {
-        let from = element::<T>(self.find_global(name)?, start, to.len())?;
+        let global = self.find_global(name)?;
+        let from = element::<T>(global, start, to.len())?;
         // Any launch may write a global, so this waits as a writer does.
-        let _access = self.code.host_access(Access::Write, WhenBusy::Wait)?;
+        let access = self.code.host_access(Access::Write, WhenBusy::Wait)?;
+        let made_up_for = self.rewritten.get(&global.address).copied().unwrap_or(0);
+        if global.writable && access.lost_launches() > made_up_for {
+            let why = "a launch that may write this global never finished; \
+                       write the whole global, or load the program again";
+            return Err(Fault::new(FaultKind::Abandoned, None, why).into());
+        }
         // SAFETY: the range lies within the global, and the module's launches have finished.
         unsafe { self.image.read(from, bytemuck::cast_slice_mut(to)) }
     }
@@ -133,9 +150,14 @@ impl Module {
             return Err(Error::Invalid("the global is a constant"));
         }
         let to = element::<T>(global, start, from.len())?;
-        let _access = self.code.host_access(Access::Write, WhenBusy::Wait)?;
+        let is_whole = size_of_val(from) == global.size;
+        let access = self.code.host_access(Access::Write, WhenBusy::Wait)?;
         // SAFETY: the range lies within the global, and the module's launches have finished.
-        unsafe { self.image.write(to, bytemuck::cast_slice(from)) }
+        unsafe { self.image.write(to, bytemuck::cast_slice(from)) }?;
+        if is_whole {
+            self.rewritten.insert(to, access.lost_launches());
+        }
+        Ok(())
     }
 
     fn find_global(&self, name: &str) -> Result<&Global> {

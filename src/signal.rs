@@ -8,6 +8,13 @@ use std::fmt;
 /// A signal for raw packets to complete or to wait on. Checked launches bring their own.
 ///
 /// Wait for one with [`Queue::wait_for`](crate::Queue::wait_for), which also watches for faults.
+///
+/// ```
+/// let signal = aql::Agent::best()?.signal(1)?;
+/// signal.set(0)?;
+/// assert_eq!(signal.value()?, 0);
+/// # Ok::<(), aql::Error>(())
+/// ```
 pub struct Signal {
     agent: Agent,
     place: SignalPlace,
@@ -15,6 +22,10 @@ pub struct Signal {
 
 impl Agent {
     /// A signal holding `value`. One in 64 of these calls allocates a page.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::OutOfMemory`] or [`Error::Setup`] if that page cannot be had.
     pub fn signal(&self, value: i64) -> Result<Signal> {
         let place = self.signal_pool().take(self.backend()?)?;
         let agent = self.clone();

@@ -45,6 +45,19 @@ impl Agent {
     ///
     /// Any alignment will do. The device is given whole pages, so a kernel that strays can reach
     /// the neighbouring bytes.
+    ///
+    /// ```
+    /// # let agent = aql::Agent::best()?;
+    /// let mut imported = agent.import(vec![0_u32; 4])?;
+    /// agent.copy_queue()?.fill(&mut imported, 7)?;
+    /// assert_eq!(imported.into_inner()?, [7; 4]);
+    /// # Ok::<(), aql::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Unsupported`] without the feature, or [`Error::Setup`] if the driver refuses the
+    /// memory, as it does a read-only mapping. Either comes with the owner.
     pub fn import<T: Pod, O>(&self, owner: O) -> Result<Buffer<T, Imported<O>>, Refused<O>>
     where
         O: AsMut<[T]> + Send + 'static,

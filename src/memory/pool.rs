@@ -38,6 +38,12 @@ pub struct Pool<M = Device> {
 
 impl Agent {
     /// A pool of `blocks` blocks of at least `block_size` bytes, in the device's own memory.
+    /// [`Pool`] has an example.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Invalid`] unless there are 1 to 1,048,576 blocks, and those of
+    /// [`buffer`](Self::buffer).
     pub fn pool(&self, block_size: usize, blocks: usize) -> Result<Pool> {
         Pool::new(self, MemoryKind::Device, block_size, blocks)
     }

@@ -48,6 +48,8 @@ pub(super) struct History {
     generation: AtomicU64,
     /// For each lane, the last stamp that is superseded.
     superseded: [AtomicU64; Lane::COUNT],
+    /// See [`count_lost_uses`](Self::count_lost_uses).
+    lost_uses: AtomicU64,
 }
 
 impl History {
@@ -56,6 +58,7 @@ impl History {
             uses: Uses::new(),
             generation: AtomicU64::new(0),
             superseded: array::from_fn(|_| AtomicU64::new(0)),
+            lost_uses: AtomicU64::new(0),
         }
     }
 
@@ -110,6 +113,20 @@ impl History {
             let failure = lanes::failure(lane, stamp)?;
             (!self.is_superseded(lane, stamp)).then_some(&failure.lost_write)
         })
+    }
+
+    /// A number that has grown if, since the last call, a queue has ended before its use finished.
+    /// Call it before a new queue on that lane replaces the record.
+    ///
+    /// It is for a module's code, whose launches count as reads and yet may write its globals.
+    pub(super) fn count_lost_uses(&self) -> u64 {
+        for (lane, stamp) in self.uses.conflicts(Access::Write) {
+            if lanes::failure(lane, stamp).is_some() && !self.is_superseded(lane, stamp) {
+                self.lost_uses.fetch_add(1, Ordering::Relaxed);
+                self.mark_superseded(lane, stamp);
+            }
+        }
+        self.lost_uses.load(Ordering::Relaxed)
     }
 
     #[inline]

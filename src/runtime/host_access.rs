@@ -122,6 +122,11 @@ impl HostAccess<'_> {
         lost.map_or(Ok(()), |fault| Err(fault.clone().into()))
     }
 
+    /// For a module's code: a number that grows whenever one of its launches never finishes.
+    pub(crate) fn lost_launches(&self) -> u64 {
+        self.handle.history.count_lost_uses()
+    }
+
     /// Has [`check_contents`](Self::check_contents) pass from now on. This access is a write.
     pub(crate) fn accept_contents(&self) {
         debug_assert_eq!(self.access, Access::Write);

@@ -87,6 +87,9 @@ impl<R: Ring> Submitter<'_, R> {
         );
         let mut supersedes = false;
         if involves_others {
+            if self.track.follows_failure {
+                count_lost_launches(touches);
+            }
             touches.try_for_each(
                 #[inline(always)]
                 |resource, how| {
@@ -241,6 +244,18 @@ impl Track {
             }
         });
     }
+}
+
+/// Has each module among `touches` take note of its lost launches, before their record is replaced.
+#[cold]
+fn count_lost_launches(touches: &impl Touches) {
+    let count = |resource: &Resource| {
+        if resource.is_code() {
+            resource.history.count_lost_uses();
+        }
+    };
+    touches.code().into_iter().for_each(count);
+    touches.for_each(|resource, _| count(resource));
 }
 
 /// Whether the barrier at `stamp` no longer needs the signals that it watches. That of a dead queue

@@ -89,6 +89,10 @@ impl Resource {
         }
     }
 
+    pub(super) fn is_code(&self) -> bool {
+        matches!(self.contents, Contents::Image(_))
+    }
+
     /// Whether work on `agent` may use this.
     #[inline(always)]
     pub(crate) fn reachable_from(&self, agent: AgentId) -> bool {

@@ -166,6 +166,35 @@ fn a_fill_after_a_lost_write_waits_for_what_that_waited_for() -> Result<()> {
 }
 
 #[test]
+fn a_lost_launch_spoils_its_modules_globals_until_they_are_written() -> Result<()> {
+    let rig = Rig::new();
+    let mut module = rig.agent.load(&aql_kernels::program())?;
+    let (kernel, mut batch) = (module.kernel("empty")?, rig.agent.batch());
+    batch.push(&kernel, Grid::SINGLE, ())?;
+    // SAFETY: the kernel does nothing.
+    let run = |queue: &mut Queue, as_batch| unsafe {
+        match as_batch {
+            true => queue.submit(&batch),
+            false => queue.launch(&kernel, Grid::SINGLE, ()),
+        }
+    };
+    let mut value = [0_u32];
+    for as_batch in [false, true] {
+        let (mut queue, _gate) = stuck_queue(&rig)?;
+        run(&mut queue, false)?;
+        drop(queue);
+        // The next queue is likely to take the same lane, and must not hide the loss.
+        run(&mut rig.queue(), as_batch)?.wait()?;
+        let read = module.read_global("accumulator", 0, &mut value);
+        assert_says(read, &["never finished", "whole global"]);
+        module.write_global("accumulator", 0, &[5_u32])?;
+        module.read_global("accumulator", 0, &mut value)?;
+        assert_eq!(value, [5]);
+    }
+    Ok(())
+}
+
+#[test]
 fn reads_and_views_take_a_timeout() -> Result<()> {
     let rig = Rig::new();
     let (mut queue, mut out) = (rig.queue(), rig.agent.host_buffer::<u32>(2)?);
