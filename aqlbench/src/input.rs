@@ -1,35 +1,55 @@
-//! The contents of the files that a user names.
+//! Reading the files that a user names.
 
-use std::fs::{self, File};
-use std::ops::Deref;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
+use indicatif::HumanBytes;
 use memmap2::Mmap;
 
-/// Reads a file or a pipe, but not a device, which might never end.
-pub(crate) fn read(path: &Path) -> Result<Vec<u8>> {
-    let read = || {
-        ensure!(
-            !fs::metadata(path)?.file_type().is_char_device(),
-            "it is a device, not a file"
-        );
-        Ok(fs::read(path)?)
-    };
-    read().with_context(|| format!("cannot read {}", path.display()))
+/// The largest file that is taken for some purpose.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limit {
+    pub(crate) bytes: u64,
+    /// Completes "it is larger than 64 MiB, …".
+    pub(crate) reason: &'static str,
 }
 
-/// The contents of a file of GPU code. A library can be gigabytes, of which one GPU needs a part, so
-/// a plain file is mapped and not read.
-pub(crate) fn map(path: &Path) -> Result<Box<dyn Deref<Target = [u8]>>> {
-    if !path.is_file() {
-        return Ok(Box::new(read(path)?));
+impl Limit {
+    pub(crate) const CODE: Self = Self {
+        bytes: 8 << 30,
+        reason: "the limit for GPU code",
+    };
+
+    pub(crate) fn check(self, len: u64) -> Result<()> {
+        let (bytes, reason) = (HumanBytes(self.bytes), self.reason);
+        ensure!(len <= self.bytes, "it is larger than {bytes}, {reason}");
+        Ok(())
     }
-    // SAFETY: as with any program or library that is loaded, the user must not change the file
-    // meanwhile. It is unmapped before a kernel runs.
-    let mapped = File::open(path).and_then(|file| unsafe { Mmap::map(&file) });
-    Ok(Box::new(mapped.with_context(|| {
-        format!("cannot read {}", path.display())
-    })?))
+}
+
+/// The contents of a file or a pipe. They are mapped, so only the parts that are looked at cost time
+/// and memory: a library can be gigabytes, and a wrong file shows in its first bytes.
+pub(crate) fn map(path: &Path, limit: Limit) -> Result<Mmap> {
+    let map = || {
+        let mut file = File::open(path)?;
+        let found = file.metadata()?;
+        ensure!(
+            !found.file_type().is_char_device(),
+            "it is a device, not a file"
+        );
+        // A pipe has no length and cannot be mapped. Nor can what is in /proc.
+        if !found.is_file() || found.len() == 0 {
+            let mut copy = tempfile::tempfile()?;
+            io::copy(&mut file.take(limit.bytes.saturating_add(1)), &mut copy)?;
+            file = copy;
+        }
+        limit.check(file.metadata()?.len())?;
+        // SAFETY: as with any program or library that is loaded, the user must not change the file
+        // meanwhile. It is unmapped before a kernel runs, and our own output replaces files whole.
+        Ok(unsafe { Mmap::map(&file) }?)
+    };
+    map().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 use aql_codeobj::{CodeObject, Global, Kernel, Parameter, ParameterKind, Reader, demangle};
 use serde_json::{Value, json};
 
-use crate::launch::{BUILTIN, file};
+use crate::input::{self, Limit};
+use crate::launch::BUILTIN;
 use crate::report::{Report, table};
 
 #[derive(Debug, clap::Args)]
@@ -20,7 +21,7 @@ pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {
     let objects = if options.file.as_os_str() == BUILTIN {
         Reader::new(aql_kernels::AMDGPU).objects()
     } else {
-        Reader::new(&file::map(&options.file)?).objects()
+        Reader::new(&input::map(&options.file, Limit::CODE)?).objects()
     };
     let objects = objects.with_context(|| format!("cannot inspect {file}"))?;
     let is_library = objects.iter().any(|object| object.bundle_index() > 0);

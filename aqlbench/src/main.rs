@@ -7,16 +7,19 @@ mod compare;
 mod devices;
 mod dispatch;
 mod doctor;
+mod input;
 mod inspect;
 mod launch;
 mod measure;
 mod options;
+mod output;
 mod overview;
 mod report;
 mod run;
 mod syscalls;
 
 use std::io::{self, ErrorKind, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -100,22 +103,22 @@ fn deliver(cli: &Cli, name: &str) -> Result<Report> {
             "`{name}` times nothing, so it takes no --baseline or --plot"
         )))?;
     }
-    let baseline = global
-        .baseline
-        .as_ref()
-        .map(|path| Baseline::load(path, name))
-        .transpose()?;
+    for path in [&global.plot, &global.save].into_iter().flatten() {
+        output::check(path)?;
+    }
+    let mut report = Report::new(name);
+    if let Some(path) = &global.baseline {
+        report.compare_with(Baseline::load(path, name, global.statistic)?);
+    }
     interrupt::install()?;
 
-    let mut report = Report::new(name);
     execute(cli, &mut report)?;
     interrupt::check()?;
-    if let Some(baseline) = baseline {
-        baseline.judge(&mut report, global.statistic, global.threshold);
-    }
-    if let Some(Err(error)) = global.plot.as_ref().map(|path| report.plot(path)) {
-        report.fail(format!("{error:#}"));
-    }
+    report.judge(global.threshold);
+    save(&mut report, &global.plot, Report::to_svg);
+    save(&mut report, &global.save, |it| {
+        format!("{:#}\n", it.to_json())
+    });
 
     let output = if global.json {
         format!("{:#}", report.to_json())
@@ -126,6 +129,14 @@ fn deliver(cli: &Cli, name: &str) -> Result<Report> {
         // A reader such as `head` has seen enough.
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(report),
         written => written.map(|()| report).context("cannot write the report"),
+    }
+}
+
+/// Writes one form of the report, if it is wanted. A failure leaves the report to be printed.
+fn save(report: &mut Report, path: &Option<PathBuf>, form: impl Fn(&Report) -> String) {
+    let file = path.as_deref().map(|path| Ok((path, form(report).into())));
+    if let Err(error) = output::write(file) {
+        report.fail(format!("{error:#}"));
     }
 }
 

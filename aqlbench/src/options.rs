@@ -6,6 +6,7 @@ use std::{fmt, io};
 
 use anyhow::Result;
 use aql::{Agent, AgentKind, QueueBuilder, Selector};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 
 use crate::report::{Report, Statistic};
 
@@ -22,9 +23,12 @@ pub(crate) struct Global {
     #[arg(long, global = true, value_name = "TIME", default_value = "30s", value_parser = duration)]
     pub(crate) timeout: Duration,
     /// Draw the measured distributions
-    #[arg(long, global = true, value_name = "FILE.svg", value_parser = svg_path)]
+    #[arg(long, global = true, value_name = "FILE.svg", value_parser = PathBufValueParser::new().try_map(svg_path))]
     pub(crate) plot: Option<PathBuf>,
-    /// Compare with a run saved from --json, and exit with 1 if this one is slower
+    /// Also write the JSON document to this file, which may be the baseline
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) save: Option<PathBuf>,
+    /// Compare with a run from --save or --json, and exit with 1 if this one is slower
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) baseline: Option<PathBuf>,
     /// How much slower than the baseline a row may be
@@ -37,8 +41,16 @@ pub(crate) struct Global {
 }
 
 impl Global {
-    /// Opens the agent asked for, or the best, and names it in `report`.
+    /// Opens the agent asked for, or the best. It names that in `report`, and says on stderr why any
+    /// better one was passed over.
     pub(crate) fn open(&self, report: &mut Report) -> Result<Agent> {
+        let agent = self.open_quietly(report)?;
+        report.warn_of_passed_over();
+        Ok(agent)
+    }
+
+    /// Like [`open`](Self::open), for when a write to stderr would count.
+    pub(crate) fn open_quietly(&self, report: &mut Report) -> Result<Agent> {
         let agent = self.open_unreported()?;
         report.agent(&agent);
         if self.json && agent.kind() == AgentKind::Amd {
@@ -88,9 +100,9 @@ fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 /// Insisting on the extension keeps `--plot` from overwriting a saved result by mistake.
-fn svg_path(text: &str) -> Result<PathBuf, &'static str> {
-    let is_svg = text.to_ascii_lowercase().ends_with(".svg");
-    is_svg
-        .then(|| text.into())
+fn svg_path(path: PathBuf) -> Result<PathBuf, &'static str> {
+    let name = path.to_string_lossy().to_ascii_lowercase();
+    name.ends_with(".svg")
+        .then_some(path)
         .ok_or("plots are SVG, so the name must end in .svg")
 }

@@ -28,14 +28,7 @@ pub(crate) fn run(global: &Global, report: &mut Report) -> Result<()> {
     let census = syscalls::count(&options, global, report);
 
     let agent = global.open(report)?;
-    if !agent.passed_over().is_empty() {
-        let reasons: Vec<_> = agent
-            .passed_over()
-            .iter()
-            .map(|why| format!("Passed over: {why}"))
-            .collect();
-        report.text(reasons.join("\n"));
-    }
+    report.check_baseline(["latency", "throughput", "throughput/batch=16"])?;
     vector_add(&agent, global)?;
     report.text(format!("Vector add of {ELEMENTS} elements: verified."));
     report.json(json!({ "vector_add": { "elements": ELEMENTS, "verified": true } }));

@@ -1,6 +1,5 @@
 //! `aqlbench run`: one launch of a user's kernel, from files to files.
 
-use std::fs;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -9,6 +8,7 @@ use serde_json::json;
 use crate::launch::KernelOptions;
 use crate::measure::interrupt;
 use crate::options::Global;
+use crate::output;
 use crate::report::{Report, units};
 
 #[derive(Debug, clap::Args)]
@@ -20,6 +20,7 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Result<()> {
+    options.kernel.outputs().try_for_each(output::check)?;
     let agent = global.open(report)?;
     let user = options
         .kernel
@@ -36,6 +37,9 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     let elapsed_ns = start.elapsed().as_nanos() as f64;
     interrupt::check()?;
 
+    let results = operands.outputs();
+    output::write(results.map(|(buffer, path)| Ok((path, buffer.to_vec()?))))?;
+
     let mut lines = vec![format!(
         "Ran `{}` in {}.",
         user.kernel.name(),
@@ -44,7 +48,6 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     let mut outputs = Vec::new();
     for (buffer, path) in operands.outputs() {
         let (bytes, shown) = (buffer.len(), path.display().to_string());
-        fs::write(path, buffer.to_vec()?).with_context(|| format!("cannot write {shown}"))?;
         lines.push(format!("Wrote {bytes} bytes to {shown}."));
         outputs.push(json!({ "path": shown, "bytes": bytes }));
     }

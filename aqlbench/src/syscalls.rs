@@ -29,7 +29,9 @@ pub(crate) struct Options {
 }
 
 pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Result<()> {
-    count(options, global, report)?.show(report);
+    let census = count(options, global, report);
+    report.warn_of_passed_over();
+    census?.show(report);
     Ok(())
 }
 
@@ -60,7 +62,7 @@ fn live(
     report: &mut Report,
 ) -> Result<(u64, u64)> {
     probe.phase("open");
-    let agent = global.open(report)?;
+    let agent = global.open_quietly(report)?;
     probe.phase("allocate");
     let mut counter = agent.buffer::<u32>(BUFFER_LEN)?;
     let _host = agent.host_buffer::<u32>(BUFFER_LEN)?;

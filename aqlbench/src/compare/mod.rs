@@ -132,6 +132,7 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     if contenders.is_empty() && absent.is_empty() && syscalls.is_empty() {
         Err(Usage("--only matches no row".into()))?;
     }
+    report.check_baseline(contenders.iter().map(Contender::name))?;
     let rows = interleave(contenders, options.rounds)?;
     let mut figures: Figures = rows
         .iter()

@@ -1,5 +1,6 @@
 //! `aqlbench latency`: from just before a submit until the host knows that the work is done.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -13,9 +14,12 @@ use super::{Bench, Point, Shared};
 use crate::measure::Distribution;
 use crate::measure::clock::Pace;
 use crate::options::{Global, Usage, duration};
-use crate::report::{Report, Row};
+use crate::report::{Report, Row, warn};
 
 pub(crate) const TITLE: &str = "Round trip, from submit to completion";
+
+/// How long a row may go on after its `--duration`.
+const OVERRUN: Duration = Duration::from_secs(1);
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -45,6 +49,14 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
         until,
         shared,
     } = options;
+    if let Some((&idle, time)) = idle.iter().max().zip(shared.duration)
+        && idle > time + OVERRUN
+    {
+        let [idle, time] = [idle, time].map(humantime::format_duration);
+        Err(Usage(format!(
+            "one sample with --idle {idle} would outlast --duration {time}; raise that, or give --dispatches"
+        )))?;
+    }
     let mut axes = shared.axes.clone();
     (axes.idle, axes.until) = (idle.clone(), until.clone());
     let mut all = vec![Batch, Producers, Wait, Fence, Barrier, Axis::Until];
@@ -80,14 +92,29 @@ pub(crate) fn measure(
         None if point.idle.is_zero() => Pace::BackToBack,
         None => Pace::Idle(point.idle),
     };
-    let outcome = bench.measure(point, RoundTrips(pace))?;
-    Ok(outcome.row(name, point))
+    let unstarted = &AtomicU64::new(0);
+    let row = bench
+        .measure(point, RoundTrips { pace, unstarted })?
+        .row(name, point);
+    let unstarted = unstarted.load(Ordering::Relaxed);
+    if unstarted > 0 {
+        warn(format_args!(
+            "{} fell behind --rate, and was stopped with {unstarted} samples still due; \
+             its times leave those out, and they would have been the longest",
+            row.name
+        ));
+    }
+    Ok(row.with(json!({ "unstarted": unstarted })))
 }
 
-/// Times one round trip after another.
-struct RoundTrips(Pace);
+/// Times one round trip after another, and at least one.
+struct RoundTrips<'a> {
+    pace: Pace,
+    /// Counts the samples of a timetable that were due, and were given up.
+    unstarted: &'a AtomicU64,
+}
 
-impl Timed for RoundTrips {
+impl Timed for RoundTrips<'_> {
     fn run(
         &self,
         producer: &mut Producer<'_, impl Submit>,
@@ -96,13 +123,17 @@ impl Timed for RoundTrips {
     ) -> Result<()> {
         let origin = Instant::now();
         for index in 0..quota.submissions {
-            let start = self.0.start(origin, index)?;
+            let start = self.pace.start(origin, index)?;
             let submitted = producer.submit()?;
             producer.wait_for_first(submitted)?;
-            times.record(start.elapsed(), 1);
+            let took = start.elapsed();
+            times.record(took, 1);
             submitted.wait()?;
-            // A timetable's `start` is when the sample was due, so a backlog is measured in full.
-            if start - origin >= quota.time {
+
+            let (taken, elapsed) = (index + 1, start - origin + took);
+            let left = self.pace.samples_left(taken, elapsed, quota.time);
+            if left == 0 || elapsed > quota.time.saturating_add(OVERRUN) {
+                self.unstarted.fetch_add(left, Ordering::Relaxed);
                 break;
             }
         }

@@ -25,10 +25,9 @@ struct Shared {
     /// Make this many dispatches for each row, rounded up to whole batches
     #[arg(long, value_name = "N", value_parser = dispatch_count())]
     dispatches: Option<u64>,
-    /// Or measure each row for this long
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = duration)]
-    #[arg(conflicts_with = "dispatches")]
-    duration: Duration,
+    /// Or measure each row for this long [default: 1s]
+    #[arg(long, value_name = "TIME", value_parser = duration, conflicts_with = "dispatches")]
+    duration: Option<Duration>,
     /// Dispatch for this long before measuring each row
     #[arg(long, value_name = "TIME", default_value = "100ms", value_parser = duration)]
     warmup: Duration,
@@ -63,9 +62,8 @@ impl Shared {
         measure: impl Fn(&Bench<'_>, String, Point) -> Result<Row>,
     ) -> Result<()> {
         let agent = global.open(report)?;
-        let length = self
-            .dispatches
-            .map_or(Length::Time(self.duration), Length::Dispatches);
+        let time = Length::Time(self.duration.unwrap_or(Duration::from_secs(1)));
+        let length = self.dispatches.map_or(time, Length::Dispatches);
         let mut bench = Bench::new(&agent, global, length)?;
         bench.user = self.kernel.load(&agent)?;
         bench.warmup = self.warmup;
@@ -77,6 +75,10 @@ impl Shared {
         };
         bench.pin(pinned.clone())?;
 
+        report.settings(json!({ "kernel": self.kernel.to_json() }));
+        report.json(json!({ "kernel_options": self.kernel.options_json() }));
+        report.check_baseline(points.iter().map(|(name, _)| &**name))?;
+
         let bar = progress(points.len());
         let rows = bar.wrap_iter(points.into_iter()).map(|(name, point)| {
             bar.set_message(name.clone());
@@ -85,7 +87,6 @@ impl Shared {
         let rows = rows.collect::<Result<Vec<_>>>()?;
 
         let histogram = (rows.len() == 1).then(|| rows[0].histogram());
-        report.settings(json!({ "kernel": self.kernel.to_json() }));
         report.json(json!({ "warmup_ns": self.warmup.as_nanos() as u64, "pin": pinned }));
         report.json(rows[0].figures());
         report.rows(title, rows);

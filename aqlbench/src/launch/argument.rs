@@ -1,7 +1,9 @@
 //! The syntax of `--arg`.
 
-use std::fmt::Display;
-use std::path::PathBuf;
+use std::ffi::OsStr;
+use std::fmt::{self, Display};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use bytemuck::Pod;
@@ -20,22 +22,29 @@ pub(crate) enum Argument {
     Value(Vec<u8>),
 }
 
-impl FromStr for Argument {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let path = |path: &str| match path {
-            "" => Err("the path is empty".to_owned()),
-            _ => Ok(PathBuf::from(path)),
+impl Argument {
+    /// Only a path need not be UTF-8.
+    pub(crate) fn parse(given: &OsStr) -> Result<Self, String> {
+        let path = |path: &[u8]| match path {
+            [] => Err("the path is empty".to_owned()),
+            _ => Ok(PathBuf::from(OsStr::from_bytes(path))),
         };
-        match text.split_once(':').unwrap_or((text, "")) {
+        let mut parts = given.as_bytes().splitn(2, |&byte| byte == b':');
+        let [kind, rest] = [(); 2].map(|()| parts.next().unwrap_or_default());
+        match (
+            &*String::from_utf8_lossy(kind),
+            &*String::from_utf8_lossy(rest),
+        ) {
             ("null", "") => Ok(Self::Null),
-            ("in", file) => path(file).map(Self::In),
-            ("inout", file) => path(file).map(Self::InOut),
-            ("out", rest) => {
-                let (file, bytes) = rest.rsplit_once(':').ok_or("use out:PATH:BYTES")?;
+            ("in", _) => path(rest).map(Self::In),
+            ("inout", _) => path(rest).map(Self::InOut),
+            ("out", text) => {
+                let (_, bytes) = text.rsplit_once(':').ok_or("use out:PATH:BYTES")?;
                 match bytes.parse() {
-                    Ok(bytes @ 1..) => Ok(Self::Out(path(file)?, bytes)),
+                    Ok(size @ 1..) => Ok(Self::Out(
+                        path(&rest[..rest.len() - bytes.len() - 1])?,
+                        size,
+                    )),
                     _ => Err(format!("`{bytes}` is not a positive number of bytes")),
                 }
             }
@@ -52,6 +61,30 @@ impl FromStr for Argument {
             ("f32", text) => real(text, f32::is_infinite, f32::to_le_bytes),
             ("f64", text) => real(text, f64::is_infinite, f64::to_le_bytes),
             _ => Err(FORMS.into()),
+        }
+    }
+
+    /// The file that the kernel's result is to go to.
+    pub(crate) fn output(&self) -> Option<&Path> {
+        match self {
+            Self::Out(path, _) | Self::InOut(path) => Some(path),
+            _ => None,
+        }
+    }
+}
+
+/// The same argument always gives the same text, however a value was spelled.
+impl Display for Argument {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::In(path) => write!(f, "in:{}", path.display()),
+            Self::Out(path, bytes) => write!(f, "out:{}:{bytes}", path.display()),
+            Self::InOut(path) => write!(f, "inout:{}", path.display()),
+            Self::Null => f.write_str("null"),
+            Self::Value(bytes) => {
+                let bytes = Vec::from_iter(bytes.iter().map(u8::to_string));
+                write!(f, "u8:{}", bytes.join(","))
+            }
         }
     }
 }
@@ -109,7 +142,7 @@ mod tests {
             ("f16:1.5,-inf", Argument::Value(vec![0, 0x3e, 0, 0xfc])),
             ("bf16:1.5", Argument::Value(vec![0xc0, 0x3f])),
         ] {
-            assert_eq!(text.parse(), Ok(argument));
+            assert_eq!(Argument::parse(text.as_ref()), Ok(argument));
         }
     }
 
@@ -128,7 +161,7 @@ mod tests {
             ("f32:1e99", "out of range"),
         ] {
             assert!(
-                text.parse::<Argument>().unwrap_err().contains(cause),
+                Argument::parse(text.as_ref()).unwrap_err().contains(cause),
                 "{text}"
             );
         }

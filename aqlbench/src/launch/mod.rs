@@ -1,18 +1,19 @@
 //! A user's kernel, from its description on the command line to something a queue can launch.
 
 mod argument;
-pub(crate) mod file;
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use aql::{
-    Agent, AgentKind, ArgumentList, Buffer, DeviceAddress, Grid, Kernel, Launch, Program,
-    QueueBuilder,
+    Agent, AgentKind, ArgumentList, Buffer, DeviceAddress, Grid, Kernel, Launch, MemoryKind,
+    Program, QueueBuilder,
 };
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use serde_json::{Value, json};
 
+use crate::input::{self, Limit};
+use crate::report::warn;
 use argument::Argument;
 
 /// As a file's name, stands for the kernels that ship with the tool.
@@ -38,6 +39,7 @@ pub(crate) struct KernelOptions {
     group_memory: u32,
     /// The next argument: in:PATH, out:PATH:BYTES, inout:PATH, null, or u32:7, f16:1.5 and the like
     #[arg(long = "arg", value_name = "A", num_args = 1.., requires = "file")]
+    #[arg(value_parser = OsStringValueParser::new().try_map(|text| Argument::parse(&text)))]
     arguments: Vec<Argument>,
     /// Stack for each work-item of an AMD kernel that recurses or calls through pointers [default: 1024]
     #[arg(long, value_name = "BYTES", requires = "file")]
@@ -85,7 +87,7 @@ impl KernelOptions {
         };
         let kernel = module.kernel(name)?;
         for doubt in self.doubts(&kernel, grid) {
-            let _ = writeln!(io::stderr(), "warning: `{}` {doubt}", kernel.name());
+            warn(format_args!("`{}` {doubt}", kernel.name()));
         }
         Ok(Some(UserKernel {
             kernel,
@@ -126,7 +128,7 @@ impl KernelOptions {
         let mut program = if file.as_os_str() == BUILTIN {
             aql_kernels::program()
         } else {
-            contents = file::map(file)?;
+            contents = input::map(file, Limit::CODE)?;
             match agent.kind() {
                 AgentKind::Amd => Program::new().amdgpu(&contents),
                 AgentKind::Cuda => Program::new()
@@ -144,6 +146,24 @@ impl KernelOptions {
             program = program.assume_no_host_services();
         }
         Ok(agent.load(&program)?)
+    }
+
+    /// The files that the kernel's results are to go to.
+    pub(crate) fn outputs(&self) -> impl Iterator<Item = &Path> {
+        self.arguments.iter().filter_map(Argument::output)
+    }
+
+    /// What else may change the kernel's time, for reports; null if no kernel was named.
+    pub(crate) fn options_json(&self) -> Value {
+        self.kernel.as_ref().map_or(Value::Null, |_| {
+            json!({
+                "arg": Vec::from_iter(self.arguments.iter().map(Argument::to_string)),
+                "group_memory": self.group_memory,
+                "stack": self.stack,
+                "cooperative": self.cooperative,
+                "scratch_budget": self.scratch_budget,
+            })
+        })
     }
 
     /// What is launched, for reports; null if no kernel was named.
@@ -193,7 +213,13 @@ impl<'a> UserKernel<'a> {
     /// A fresh set of buffers in device memory, with the input files in them.
     pub(crate) fn operands(&self, agent: &Agent) -> Result<Operands<'a>> {
         let operand = |argument: &'a Argument| {
-            let upload = |path| anyhow::Ok(agent.buffer_from(&file::read(path)?)?);
+            let upload = |path| {
+                let limit = Limit {
+                    bytes: agent.budget(MemoryKind::Device)?.free,
+                    reason: "which is all the memory that the agent has free",
+                };
+                anyhow::Ok(agent.buffer_from(&input::map(path, limit)?)?)
+            };
             Ok(match argument {
                 Argument::In(path) => Operand::Input(upload(path)?),
                 Argument::InOut(path) => Operand::Output(upload(path)?, path),

@@ -41,6 +41,18 @@ impl Pace {
             Self::Every(period) => wait_until(origin + period.mul_f64(index as f64)),
         }
     }
+
+    /// How many more samples are sure to be due within `time` of the origin, when `taken` of them
+    /// have ended `elapsed` after it.
+    pub(crate) fn samples_left(self, taken: u64, elapsed: Duration, time: Duration) -> u64 {
+        match self {
+            Self::BackToBack => (elapsed < time).into(),
+            Self::Idle(pause) => (elapsed + pause < time).into(),
+            Self::Every(period) => {
+                (time.div_duration_f64(period).ceil() as u64).saturating_sub(taken)
+            }
+        }
+    }
 }
 
 /// Sleeps most of the way and spins the rest, since a sleep ends late.
@@ -69,6 +81,15 @@ mod tests {
             Pace::Every(period).start(origin, 2).unwrap(),
             origin + 2 * period
         );
+    }
+
+    #[test]
+    fn no_sample_is_due_after_the_time_is_up() {
+        let ms = Duration::from_millis;
+        let left = |pace: Pace| pace.samples_left(1, ms(20), ms(50));
+        let timetables = [10_000, 50, 49, 10].map(|period| left(Pace::Every(ms(period))));
+        assert_eq!(timetables, [0, 0, 1, 4]);
+        assert_eq!([29, 30].map(|pause| left(Pace::Idle(ms(pause)))), [1, 0]);
     }
 
     #[test]

@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
+use nix::sys::signal::{self, SigHandler, Signal};
 use nix::unistd::alarm;
-use signal_hook::consts::{SIGALRM, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGALRM, SIGHUP, SIGINT, SIGTERM};
 use signal_hook::{flag, low_level};
 
 /// The exit code of an interrupted run: what a shell reports after Ctrl-C.
@@ -22,7 +23,14 @@ pub(crate) fn install() -> Result<()> {
         requested.store(true, Ordering::Relaxed);
         alarm::set(GRACE_SECONDS);
     };
-    for signal in [SIGINT, SIGTERM, SIGALRM] {
+    // SAFETY: ignoring a signal runs no code.
+    let on_hangup = unsafe { signal::signal(Signal::SIGHUP, SigHandler::SigIgn) }?;
+    // Under `nohup` it stays ignored.
+    let hangup = (!matches!(on_hangup, SigHandler::SigIgn)).then_some(SIGHUP);
+    // A write past the limit on a file's size is to fail like any other, and not end the process.
+    // SAFETY: as above.
+    unsafe { signal::signal(Signal::SIGXFSZ, SigHandler::SigIgn) }?;
+    for signal in [SIGINT, SIGTERM, SIGALRM].into_iter().chain(hangup) {
         flag::register_conditional_shutdown(signal, EXIT_CODE.into(), Arc::clone(requested))
             // SAFETY: an atomic store and `alarm` are both async-signal-safe.
             .and_then(|_| unsafe { low_level::register(signal, request) })

@@ -1,17 +1,21 @@
-//! Judging a run against one that was saved with `--json`.
+//! Judging a run against one that was saved.
 
-use std::fs::File;
-use std::io::Read;
+use std::collections::HashSet;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 
 use super::{AgentLabel, FORMAT_VERSION, Report, Row, table, units};
+use crate::input::{self, Limit};
 
-/// Far more than any sweep writes, and little enough to read by mistake.
-const MOST_BYTES: u64 = 64 << 20;
+/// Room for thousands of rows.
+const LIMIT: Limit = Limit {
+    bytes: 64 << 20,
+    reason: "the limit for a saved result",
+};
 
 /// The figure by which rows without a rate are compared.
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
@@ -22,13 +26,30 @@ pub(crate) enum Statistic {
     P999,
 }
 
-#[derive(Debug, Deserialize)]
+/// A saved run, fit to be compared by `statistic`.
+#[derive(Debug)]
 pub(crate) struct Baseline {
+    saved: Saved,
+    statistic: Statistic,
+}
+
+/// What says that a document is ours.
+#[derive(Deserialize)]
+struct Origin {
+    tool: Option<Small>,
+    format_version: Option<Small>,
+}
+
+/// The keys of a saved run that matter here. The others are passed over, and take no memory.
+#[derive(Debug, Deserialize)]
+struct Saved {
     command: String,
     agent: Option<AgentLabel>,
-    machine: Value,
+    machine: Small,
     #[serde(default)]
-    settings: Map<String, Value>,
+    settings: Small,
+    #[serde(default)]
+    kernel_options: Small,
     #[serde(default)]
     rows: Vec<SavedRow>,
 }
@@ -38,8 +59,24 @@ struct SavedRow {
     name: String,
     #[serde(default)]
     peer: bool,
-    #[serde(flatten)]
-    figures: Map<String, Value>,
+    per_second: Option<f64>,
+    p50_ns: Option<f64>,
+    p99_ns: Option<f64>,
+    p999_ns: Option<f64>,
+}
+
+/// Any JSON that is short. A [`Value`] can take forty times the memory of its text.
+#[derive(Debug, Default, Deserialize)]
+#[serde(try_from = "Box<RawValue>")]
+struct Small(Value);
+
+impl TryFrom<Box<RawValue>> for Small {
+    type Error = anyhow::Error;
+
+    fn try_from(text: Box<RawValue>) -> Result<Self> {
+        ensure!(text.get().len() <= 1 << 20, "a value is over 1 MiB");
+        Ok(Self(serde_json::from_str(text.get())?))
+    }
 }
 
 /// One row, then and now.
@@ -54,58 +91,88 @@ struct Change {
     regressed: bool,
 }
 
-impl Baseline {
-    /// Reads a saved run of `command`.
-    pub(crate) fn load(path: &Path, command: &str) -> Result<Self> {
-        let read = || {
-            let mut bytes = Vec::new();
-            File::open(path)?.take(MOST_BYTES).read_to_end(&mut bytes)?;
-            ensure!(
-                (bytes.len() as u64) < MOST_BYTES,
-                "it is too large to be a saved result"
-            );
-            Self::parse(&bytes, command)
-        };
-        read().with_context(|| format!("cannot use {} as a baseline", path.display()))
+impl Report {
+    pub(crate) fn compare_with(&mut self, baseline: Baseline) {
+        self.baseline = Some(baseline);
     }
 
-    fn parse(bytes: &[u8], command: &str) -> Result<Self> {
+    /// Refuses a baseline that is unfit for a run of the rows `names`. Call it before measuring,
+    /// once the agent and the settings are in the report.
+    pub(crate) fn check_baseline<'a>(
+        &self,
+        names: impl IntoIterator<Item = &'a str>,
+    ) -> Result<()> {
+        let Some(Baseline { saved, .. }) = &self.baseline else {
+            return Ok(());
+        };
+        let names = HashSet::<_>::from_iter(names);
+        let check = || {
+            saved.check_comparable(self)?;
+            let is_shared = |row: &SavedRow| names.contains(&*row.name);
+            ensure!(
+                saved.rows.iter().any(is_shared),
+                "its rows, such as {}, are not in this run",
+                saved.rows[0].name
+            );
+            Ok(())
+        };
+        check().context("cannot compare with the baseline")
+    }
+
+    /// Adds the comparison with the baseline, if there is one. The report fails for each row that
+    /// is missing or is more than `threshold` percent slower.
+    pub(crate) fn judge(&mut self, threshold: f64) {
+        if let Some(baseline) = self.baseline.take()
+            && let Err(error) = baseline.judge(self, threshold)
+        {
+            self.fail(format!("cannot compare with the baseline: {error}"));
+        }
+    }
+}
+
+impl Baseline {
+    /// Reads a saved run of `command`.
+    pub(crate) fn load(path: &Path, command: &str, statistic: Statistic) -> Result<Self> {
+        Self::parse(&input::map(path, LIMIT)?, command, statistic)
+            .with_context(|| format!("cannot use {} as a baseline", path.display()))
+    }
+
+    fn parse(bytes: &[u8], command: &str, statistic: Statistic) -> Result<Self> {
+        const NOT_OURS: &str = "it is not the JSON that `aqlbench --json` prints";
         // A byte order mark, as editors and PowerShell write, overrides the encoding.
         let (text, ..) = encoding_rs::UTF_8.decode(bytes);
-        ensure!(!text.trim().is_empty(), "it is empty");
-        let document: Value = serde_json::from_str(&text)
-            .context("it is not the JSON that `aqlbench --json` prints")?;
         ensure!(
-            document["tool"] == "aqlbench",
+            !text.trim().is_empty(),
+            "it is empty; a shell's `>` empties a file at once, so use --save to replace a baseline"
+        );
+        ensure!(text.trim_start().starts_with('{'), NOT_OURS);
+        let origin: Origin = serde_json::from_str(&text).context(NOT_OURS)?;
+        ensure!(
+            origin.tool.is_some_and(|tool| tool.0 == "aqlbench"),
             "it is JSON, but aqlbench did not write it"
         );
-        let version = &document["format_version"];
+        let Small(version) = origin.format_version.unwrap_or_default();
         ensure!(
             version.as_f64() == Some(FORMAT_VERSION as f64),
             "its format_version is {version} and this aqlbench reads {FORMAT_VERSION}; save it anew"
         );
-        let saved: Self = serde_json::from_value(document).context("it is damaged")?;
+        let saved: Saved = serde_json::from_str(&text).context("it is damaged")?;
         ensure!(
             saved.command == command,
             "it is from `{}`, not `{command}`",
             saved.command
         );
         ensure!(!saved.rows.is_empty(), "it has no rows");
-        Ok(saved)
-    }
-
-    /// Adds the comparison to `report`, and fails it for each row that is missing or is more than
-    /// `threshold` percent slower.
-    pub(crate) fn judge(&self, report: &mut Report, statistic: Statistic, threshold: f64) {
-        if let Err(error) = self.try_judge(report, statistic, threshold) {
-            report.fail(format!("cannot compare with the baseline: {error}"));
+        for row in &saved.rows {
+            row.figure(row.per_second.is_some(), statistic)?;
         }
+        Ok(Self { saved, statistic })
     }
 
-    fn try_judge(&self, report: &mut Report, statistic: Statistic, threshold: f64) -> Result<()> {
-        self.check_comparable(report)?;
+    fn judge(&self, report: &mut Report, threshold: f64) -> Result<()> {
+        let (then, statistic) = (&self.saved, self.statistic);
         let mut changes = Vec::new();
-        for saved in &self.rows {
+        for saved in &then.rows {
             match report.rows.iter().find(|row| row.name == saved.name) {
                 Some(row) => changes.push(Change::new(saved, row, statistic, threshold)?),
                 None if saved.peer => {}
@@ -131,14 +198,35 @@ impl Baseline {
         report.text(format!(
             "Against the baseline, allowing {threshold}%\n{changed}"
         ));
-        if self.machine["cpu"] != json!(report.machine.cpu) {
-            report.text(format!(
-                "The baseline is from another CPU: {}.",
-                self.machine["cpu"]
-            ));
-        }
-        report.json(json!({ "baseline": { "threshold_percent": threshold, "rows": changes } }));
+        let notes = then.notes(report);
+        notes.iter().for_each(|note| report.text(note));
+        report.json(json!({ "baseline": { "threshold_percent": threshold, "rows": changes, "notes": notes } }));
         Ok(())
+    }
+}
+
+impl Saved {
+    /// The differences from this run that may explain a change, but do not forbid comparing.
+    fn notes(&self, report: &Report) -> Vec<String> {
+        let (cpu, mut notes) = (&self.machine.0["cpu"], Vec::new());
+        if *cpu != json!(report.machine.cpu) {
+            notes.push(format!("The baseline is from another CPU: {cpu}."));
+        }
+        let options = report.keys.get("kernel_options").and_then(Value::as_object);
+        match (options, &self.kernel_options.0) {
+            (None, _) => {}
+            (Some(_), Value::Null) => {
+                notes.push("The baseline does not record its --arg values.".into())
+            }
+            (Some(now), then) => {
+                let changed = now.iter().filter(|&(key, now)| !is_same(&then[key], now));
+                notes.extend(changed.map(|(key, now)| {
+                    let (flag, then) = (key.replace('_', "-"), &then[key]);
+                    format!("The baseline has --{flag} {then}, and this run {now}.")
+                }));
+            }
+        }
+        notes
     }
 
     fn check_comparable(&self, report: &Report) -> Result<()> {
@@ -147,12 +235,35 @@ impl Baseline {
             ensure!(same, "it ran on {then}, and this run on {now}");
         }
         for (key, now) in &report.settings {
-            let then = self.settings.get(key).unwrap_or(&Value::Null);
-            // Reformatting may have turned 1000.0 into 1000.
-            let same = then == now || then.as_f64().is_some_and(|then| now.as_f64() == Some(then));
-            ensure!(same, "it has {key} = {then}, and this run {now}");
+            let then = &self.settings.0[key];
+            ensure!(
+                is_same(then, now),
+                "it has {key} = {then}, and this run {now}"
+            );
         }
         Ok(())
+    }
+}
+
+/// Reformatting may have turned 1000.0 into 1000.
+fn is_same(then: &Value, now: &Value) -> bool {
+    then == now || then.as_f64().is_some_and(|then| now.as_f64() == Some(then))
+}
+
+impl SavedRow {
+    /// The key and the value by which this row is compared.
+    fn figure(&self, is_rate: bool, statistic: Statistic) -> Result<(&'static str, f64)> {
+        let (key, figure) = match statistic {
+            _ if is_rate => (Change::RATE, self.per_second),
+            Statistic::P50 => ("p50_ns", self.p50_ns),
+            Statistic::P99 => ("p99_ns", self.p99_ns),
+            Statistic::P999 => ("p999_ns", self.p999_ns),
+        };
+        let figure = figure.filter(|&figure| figure > 0.0);
+        Ok((
+            key,
+            figure.with_context(|| format!("{key} of {} is not a positive number", self.name))?,
+        ))
     }
 }
 
@@ -160,16 +271,12 @@ impl Change {
     const RATE: &str = "per_second";
 
     fn new(saved: &SavedRow, row: &Row, statistic: Statistic, threshold: f64) -> Result<Self> {
-        let (key, now) = match (row.per_second, statistic) {
-            (Some(rate), _) => (Self::RATE, rate),
-            (None, Statistic::P50) => ("p50_ns", row.summary.p50_ns),
-            (None, Statistic::P99) => ("p99_ns", row.summary.p99_ns),
-            (None, Statistic::P999) => ("p999_ns", row.summary.p999_ns),
-        };
-        let figure = saved.figures.get(key).unwrap_or(&Value::Null);
-        let Some(before) = figure.as_f64().filter(|&before| before > 0.0) else {
-            bail!("{key} of {} is {figure}, not a positive number", saved.name);
-        };
+        let (key, before) = saved.figure(row.per_second.is_some(), statistic)?;
+        let now = row.per_second.unwrap_or(match statistic {
+            Statistic::P50 => row.summary.p50_ns,
+            Statistic::P99 => row.summary.p99_ns,
+            Statistic::P999 => row.summary.p999_ns,
+        });
         let ratio = if key == Self::RATE {
             before / now
         } else {
@@ -222,9 +329,8 @@ mod tests {
     fn failures(then: &[Row], now: &[Row]) -> Vec<String> {
         let saved = report(then).to_json().to_string();
         let mut now = report(now);
-        Baseline::parse(saved.as_bytes(), "latency")
-            .unwrap()
-            .judge(&mut now, Statistic::P50, 10.0);
+        now.compare_with(Baseline::parse(saved.as_bytes(), "latency", Statistic::P50).unwrap());
+        now.judge(10.0);
         now.failures
     }
 

@@ -11,6 +11,7 @@ mod table;
 pub(crate) mod units;
 
 use std::fmt;
+use std::io::{self, Write};
 
 pub(crate) use baseline::{Baseline, Statistic};
 use machine::Machine;
@@ -47,6 +48,9 @@ pub(crate) struct Report {
     rows: Vec<Row>,
     paragraphs: Vec<String>,
     failures: Vec<String>,
+    baseline: Option<Baseline>,
+    /// Why each better agent was not taken, until the user has been told.
+    passed_over: Vec<String>,
 }
 
 impl Report {
@@ -60,6 +64,8 @@ impl Report {
             rows: Vec::new(),
             paragraphs: Vec::new(),
             failures: Vec::new(),
+            baseline: None,
+            passed_over: Vec::new(),
         }
     }
 
@@ -71,6 +77,12 @@ impl Report {
             name: agent.name().into(),
             target: agent.target().into(),
         });
+        let explain = |why| format!("using {}, as there is {why}", agent.selector());
+        self.passed_over = agent.passed_over().iter().map(explain).collect();
+    }
+
+    pub(crate) fn warn_of_passed_over(&mut self) {
+        self.passed_over.drain(..).for_each(warn);
     }
 
     /// Records options that a baseline must share for a comparison to mean anything.
@@ -157,4 +169,9 @@ pub(crate) fn keys(object: Value) -> Map<String, Value> {
         Value::Object(keys) => keys,
         other => unreachable!("{other} is not a JSON object"),
     }
+}
+
+/// Tells the user something now, outside the report.
+pub(crate) fn warn(message: impl fmt::Display) {
+    let _ = writeln!(io::stderr(), "warning: {message}");
 }

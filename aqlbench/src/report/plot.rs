@@ -1,8 +1,5 @@
 //! `--plot`: every row's distribution, one above the other, on one logarithmic axis of time.
 
-use std::path::Path;
-
-use anyhow::{Context, Result};
 use svg::node::element::{Circle, Group, Line, Rectangle, Text};
 use svg::{Document, Node};
 
@@ -83,8 +80,8 @@ impl Axis {
 }
 
 impl Report {
-    pub(crate) fn plot(&self, path: &Path) -> Result<()> {
-        svg::save(path, &self.draw()).with_context(|| format!("cannot write {}", path.display()))
+    pub(crate) fn to_svg(&self) -> String {
+        self.draw().to_string()
     }
 
     fn draw(&self) -> Document {

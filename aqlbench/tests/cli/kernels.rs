@@ -122,6 +122,10 @@ fn a_refused_launch_says_why_and_leaves_files_alone() {
             "grid",
         ),
         (
+            "count --grid 4294967295,4294967295,2 --workgroup 1 --arg inout:kept",
+            "grid",
+        ),
+        (
             "count --grid 1 --workgroup 1 --group-memory 99999999 --arg inout:kept",
             "group memory",
         ),

@@ -3,6 +3,7 @@
 mod compare;
 mod devices;
 mod doctor;
+mod files;
 mod inspect;
 mod kernels;
 mod measuring;
@@ -117,6 +118,7 @@ fn wrong_usage_exits_with_2() {
         ("latency --rate 10 --idle 1ms", "cannot be used with"),
         ("latency --rate 10 --sweep idle", "no idle time"),
         ("latency --idle 5", "unit"),
+        ("latency --idle 10s --duration 50ms", "would outlast"),
         ("latency --grid 1", "<FILE>"),
         ("latency --plot saved.json", ".svg"),
         ("latency --threshold 5", "--baseline"),
@@ -134,6 +136,27 @@ fn a_missing_agent_is_an_error_and_never_a_fall_back() {
             Shell::new().exits(1, &format!("{command} --agent amd:4000 --json"));
         assert_eq!(output, "");
         assert!(message.contains("amd:4000"), "{message}");
+    }
+}
+
+#[test]
+fn every_command_says_why_it_passed_over_a_gpu() {
+    for line in [
+        "run builtin empty --grid 1 --workgroup 1",
+        "latency --dispatches 1 --warmup 0",
+        "throughput --dispatches 1 --warmup 0",
+        "syscalls --dispatches 1",
+        "compare --only stream/ring --rounds 1",
+        "",
+    ] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_aqlbench"));
+        let hidden = ["ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"].map(|name| (name, ""));
+        let output = command.args(line.split_whitespace()).envs(hidden).output();
+        let message = String::from_utf8(output.unwrap().stderr).unwrap();
+        for kind in ["amd", "cuda"] {
+            let reason = format!("using cpu, as there is no usable `{kind}");
+            assert_eq!(message.matches(&reason).count(), 1, "{line}: {message}");
+        }
     }
 }
 

@@ -78,8 +78,8 @@ fn every_sweep_runs_and_is_verified() {
 #[test]
 fn pacing_is_kept_to() {
     let paced = measure("latency --rate 1000 --duration 20ms");
-    assert_eq!(paced["samples"], 21);
-    assert!(paced["elapsed_ns"].as_u64() >= Some(20_000_000));
+    assert_eq!(paced["samples"], 20);
+    assert!(paced["elapsed_ns"].as_u64() >= Some(19_000_000));
     let idled = measure("latency --idle 10ms --dispatches 3");
     assert!(idled["elapsed_ns"].as_u64() >= Some(30_000_000));
 }
@@ -189,4 +189,17 @@ fn ctrl_c_ends_any_run_without_a_report() {
             "{line}"
         );
     }
+}
+
+#[test]
+fn a_timetable_ends_with_the_duration() {
+    let shell = Shell::new();
+    let slow = shell.json("latency --duration 50ms --warmup 0 --rate 0.01");
+    assert_eq!([&slow["samples"], &slow["unstarted"]], [1, 0]);
+
+    let (report, message) = shell.exits(0, "latency --duration 50ms --rate 1e9 --json");
+    let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+    let [taken, left] = ["samples", "unstarted"].map(|key| report[key].as_u64().unwrap());
+    assert!(left > 0 && (taken + left).abs_diff(50_000_000) <= 1);
+    assert!(message.contains("fell behind --rate"), "{message}");
 }

@@ -55,15 +55,14 @@ fn any_other_file_gets_its_cause_named() {
         (String::new(), "it is empty"),
         (shell.text(RUN), "not the JSON"),
         (saved.to_string()[..100].into(), "EOF"),
-        ("[]".into(), "aqlbench did not write it"),
+        ("[]".into(), "not the JSON"),
+        ("{}".into(), "aqlbench did not write it"),
         (with("/format_version", json!(2)), "format_version is 2"),
         (with("/command", json!("throughput")), "from `throughput`"),
         (with("/rows", json!([])), "no rows"),
         (with("/rows", json!(7)), "damaged"),
-        (
-            with("/rows/0/p50_ns", json!("fast")),
-            "not a positive number",
-        ),
+        (with("/rows/0/p50_ns", json!("fast")), "string \"fast\""),
+        (with("/rows/0/p50_ns", json!(0)), "not a positive number"),
         (
             with("/rows/0/name", json!("latency/batch=2")),
             "not in this run",
@@ -85,9 +84,22 @@ fn a_plot_names_every_row() {
         plot.starts_with("<svg") && plot.contains("latency/batch=2") && plot.contains("Agent: ")
     );
     assert!(!plot.contains("NaN"));
-    shell.fails(
-        1,
-        &format!("{RUN} --plot no/folder.svg"),
-        "cannot write no/folder.svg",
-    );
+}
+
+#[test]
+fn other_arguments_get_a_note() {
+    let shell = Shell::new();
+    let fill = format!("{RUN} builtin fill --grid 1 --workgroup 1 --arg out:a:4 u32:1");
+    let mut saved = shell.json(&format!("{fill} u32:1 --save saved.json"));
+    let notes = |last| {
+        let report = shell.json(&format!(
+            "{fill} {last} --baseline saved.json --threshold 1e15"
+        ));
+        report["baseline"]["notes"].to_string()
+    };
+    assert_eq!(notes("u32:0x1"), "[]");
+    assert!(notes("u32:0").contains("The baseline has --arg"));
+    saved.as_object_mut().unwrap().remove("kernel_options");
+    shell.write("saved.json", saved.to_string());
+    assert!(notes("u32:1").contains("does not record its --arg"));
 }
