@@ -36,14 +36,19 @@ fn library() -> io::Result<PathBuf> {
 
 impl Sim {
     /// Builds the machine in a new directory, and points `command` at it.
-    fn prepare(&self, command: &mut Command) -> io::Result<TempDir> {
+    fn prepare(&self, command: &mut Command, spare_library: Option<&[u8]>) -> io::Result<TempDir> {
         let directory = tempfile::Builder::new().prefix("kfd-sim-").tempdir()?;
         let path = directory.path();
         let config = self.build(&path.join(ROOT))?;
         fs::write(path.join(CONFIG_FILE), serde_json::to_vec(&config)?)?;
         File::create(path.join(LOG_FILE))?;
-        // LD_PRELOAD splits at spaces and colons, which the build's path may well have.
-        std::os::unix::fs::symlink(library()?, path.join(LIBRARY))?;
+        match (library(), spare_library) {
+            (Err(_), Some(bytes)) if env::var_os(LIBRARY_VARIABLE).is_none() => {
+                fs::write(path.join(LIBRARY), bytes)?;
+            }
+            // LD_PRELOAD splits at spaces and colons, which the build's path may well have.
+            (found, _) => std::os::unix::fs::symlink(found?, path.join(LIBRARY))?,
+        }
         let others = env::var("LD_PRELOAD").unwrap_or_default();
         let others = others
             .split([' ', ':'])
@@ -59,13 +64,25 @@ impl Sim {
 
     /// Runs a command on the machine, with the standard streams that it was given.
     pub fn status(&self, command: &mut Command) -> io::Result<Outcome> {
-        let directory = self.prepare(command)?;
-        Outcome::read(directory.path(), command.status()?)
+        self.launch(command, None, Command::status)
+    }
+
+    /// [`status`](Self::status) for the `kfd-sim` program, which has its own way to `run` a command,
+    /// and a copy of the library for when none is beside it.
+    #[doc(hidden)]
+    pub fn launch(
+        &self,
+        command: &mut Command,
+        spare_library: Option<&[u8]>,
+        run: fn(&mut Command) -> io::Result<ExitStatus>,
+    ) -> io::Result<Outcome> {
+        let directory = self.prepare(command, spare_library)?;
+        Outcome::read(directory.path(), run(command)?)
     }
 
     /// Runs a command on the machine, and captures what it prints.
     pub fn output(&self, command: &mut Command) -> io::Result<Outcome> {
-        let directory = self.prepare(command)?;
+        let directory = self.prepare(command, None)?;
         let status = self.capture(command, directory.path())?;
         Outcome::read(directory.path(), status)
     }

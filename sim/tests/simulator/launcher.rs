@@ -1,6 +1,12 @@
 //! The command line.
 
-use std::process::{Command, Output};
+use std::io::{BufRead, BufReader, Read};
+use std::path::Path;
+use std::process::{Command, Output, Stdio};
+
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGTERM, SIGUSR1};
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
 
 fn launch(arguments: &str, command: &[&str]) -> Output {
     Command::new(env!("CARGO_BIN_EXE_kfd-sim"))
@@ -25,6 +31,56 @@ fn a_command_sees_the_machine_and_keeps_its_status() {
         (output.status.code(), &*output.stdout),
         (Some(3), &b"gfx_target_version 120001\n"[..])
     );
+}
+
+#[test]
+fn the_program_works_with_no_other_file_beside_it() {
+    // Another process copies it, since a file that this one had open could be busy when it is run.
+    let script = format!(
+        r#"mkdir bin && cp "$0" bin && bin/kfd-sim --gpu gfx942 -- grep gfx_target {}/1/properties"#,
+        crate::client::NODES
+    );
+    let folder = tempfile::tempdir().unwrap();
+    let output = Command::new("sh")
+        .args(["-c", &script, env!("CARGO_BIN_EXE_kfd-sim")])
+        .current_dir(&folder)
+        .env_remove("KFD_SIM_LIBRARY")
+        .output()
+        .unwrap();
+    assert_eq!(output.stdout, b"gfx_target_version 90402\n", "{output:?}");
+}
+
+#[test]
+fn a_signal_reaches_the_command_and_nothing_is_left_behind() {
+    // The command names the machine's folder, and then waits for input that never comes.
+    let script = r#"dirname "${LD_PRELOAD%%:*}"; exec cat"#;
+    for signal in [SIGTERM, SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGKILL] {
+        let temporary = tempfile::tempdir().unwrap();
+        let mut launcher = Command::new(env!("CARGO_BIN_EXE_kfd-sim"))
+            .args(["--gpu", "gfx942", "--", "env", "--default-signal"])
+            .args(["sh", "-c", script])
+            .current_dir(&temporary)
+            .env("TMPDIR", temporary.path())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let _input = launcher.stdin.take();
+        let mut output = BufReader::new(launcher.stdout.take().unwrap());
+        let mut machine = String::new();
+        output.read_line(&mut machine).unwrap();
+        let machine = Path::new(machine.trim_end());
+        assert!(machine.exists());
+
+        kill(Pid::from_raw(launcher.id() as i32), signal).unwrap();
+        let status = launcher.wait().unwrap();
+        // The output ends only once the command has.
+        output.read_to_end(&mut Vec::new()).unwrap();
+        if signal != SIGKILL {
+            assert_eq!(status.code(), Some(128 + signal as i32));
+            assert!(!machine.exists());
+        }
+    }
 }
 
 #[test]

@@ -1,5 +1,8 @@
 //! `kfd-sim`: runs a command on a simulated AMD GPU.
 
+mod library;
+mod signals;
+
 use std::error::Error;
 use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
@@ -39,6 +42,7 @@ The result:
   --report FILE           writes findings and reports there, as JSON
   --trace FILE            writes a trace there, one JSON value a line
 
+Signals are passed on to the command.
 Exits with the command's status, or with 125 if the command succeeded but violated a rule.";
 
 const VIOLATION: u8 = 125;
@@ -168,7 +172,11 @@ fn run(
     }: Options,
 ) -> Result<u8> {
     let outcome = sim
-        .status(&mut command)
+        .launch(
+            &mut command,
+            Some(library::bytes()),
+            signals::run_passing_on,
+        )
         .map_err(|error| format!("cannot run {:?}: {error}", command.get_program()))?;
     let write = |path: PathBuf, text: String| {
         std::fs::write(&path, text).map_err(|error| format!("{}: {error}", path.display()))
@@ -203,10 +211,6 @@ fn run(
 }
 
 fn main() -> ExitCode {
-    // Ctrl-C reaches the command too; outlive it, to report and to clean up.
-    extern "C" fn outlive(_: libc::c_int) {}
-    // SAFETY: the handler does nothing, and `exec` gives the command the default one.
-    unsafe { libc::signal(libc::SIGINT, outlive as *const () as libc::sighandler_t) };
     let (status, error) = match parse().map(|options| options.map(run)) {
         Ok(Some(Ok(status))) => return status.into(),
         Ok(None) => {
