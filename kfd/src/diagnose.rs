@@ -19,7 +19,10 @@ pub(crate) fn open_device(path: &Path) -> Result<File> {
 
 fn explain(error: Error, path: &Path, topology: &Path, pci: &Path) -> Error {
     match error.os_error() {
-        Some(Errno::EACCES) => wrong_group(error, path),
+        Some(Errno::EACCES) => {
+            let status = nix::sys::stat::stat(path).ok();
+            access_denied(error, status.map(|it| (it.st_gid, it.st_mode)))
+        }
         Some(Errno::EPERM) => not_passed_in(error, "the device cgroup bars it"),
         Some(Errno::ENOENT | Errno::ENODEV | Errno::ENXIO) => match Topology::read(topology) {
             Ok(found) if found.gpus().len() + found.skipped().len() > 0 => not_passed_in(
@@ -40,21 +43,36 @@ fn explain(error: Error, path: &Path, topology: &Path, pci: &Path) -> Error {
     }
 }
 
-/// Names the group by number too: a container's `render` is often not the host's.
-fn wrong_group(error: Error, path: &Path) -> Error {
-    let group = nix::sys::stat::stat(path).ok().map(|status| status.st_gid);
+/// `file` is the device file's group id and mode, if they could be read.
+fn access_denied(error: Error, file: Option<(u32, u32)>) -> Error {
+    const ROOT: u32 = 0;
+    /// How a user namespace shows a group that it has no number for.
+    const UNMAPPED: u32 = 65534;
+    const GROUP_MAY_USE: u32 = 0o060;
+
+    let group = file.map(|(id, _)| id);
     let kind = ErrorKind::PermissionDenied { group };
-    let Some(id) = group else {
+    let Some((id, mode)) = file else {
         return (error.because(kind, "this user may not use the device"))
-            .try_this("join the group that owns it, usually `render`, and log in again");
+            .try_this("check that it belongs to the group `render`, join that, and log in again");
     };
-    let name = Group::from_gid(Gid::from_raw(id)).ok().flatten();
-    let name = name.map_or_else(|| id.to_string(), |group| group.name);
+    let cure = if id == UNMAPPED {
+        "join `render` on the host, and start the container with `--group-add keep-groups`".into()
+    } else if id == ROOT || mode & GROUP_MAY_USE != GROUP_MAY_USE {
+        "on the host, give it to the group `render` with mode 0660, by a udev rule or with \
+         `sudo chgrp` and `sudo chmod`, and then join `render`"
+            .into()
+    } else {
+        // The number is given too, since a container's `render` is often not the host's.
+        let name = Group::from_gid(Gid::from_raw(id)).ok().flatten();
+        let name = name.map_or_else(|| id.to_string(), |group| group.name);
+        format!(
+            "run `sudo usermod -aG {name} $USER` and log in again, or start the container with \
+             `--group-add {id}`"
+        )
+    };
     let cause = format!("it belongs to group id {id}, and this process may not use it");
-    error.because(kind, cause).try_this(format!(
-        "run `sudo usermod -aG {name} $USER` and log in again, or start the container with \
-         `--group-add {id}`"
-    ))
+    error.because(kind, cause).try_this(cure)
 }
 
 #[cfg(test)]
@@ -97,6 +115,21 @@ mod tests {
     }
 
     #[test]
+    fn joining_the_files_group_is_advised_only_where_it_is_safe_and_helps() {
+        let cure = |file| {
+            let error = access_denied(Error::os("open", Errno::EACCES), Some(file));
+            error.cure().unwrap().to_owned()
+        };
+        assert!(cure((109, 0o660)).contains("--group-add 109"));
+        assert!(cure((65534, 0o660)).contains("keep-groups"));
+        for file in [(0, 0o660), (0, 0o600), (109, 0o640)] {
+            let cure = cure(file);
+            assert!(cure.contains("udev"), "{cure}");
+            assert!(!cure.contains("usermod") && !cure.contains("--group-add"));
+        }
+    }
+
+    #[test]
     fn only_a_permission_error_gets_advice_on_groups() {
         let id = tempfile::tempfile().unwrap().metadata().unwrap().gid();
         let denied = diagnose(Errno::EACCES, &[]);
@@ -104,7 +137,6 @@ mod tests {
             denied.kind(),
             ErrorKind::PermissionDenied { group: Some(id) }
         );
-        assert!(denied.to_string().contains(&format!("--group-add {id}")));
 
         let other = diagnose(Errno::EINVAL, &[]).to_string();
         assert!(

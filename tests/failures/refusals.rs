@@ -205,7 +205,7 @@ fn an_unopenable_device_is_named_with_its_errno_and_cure() {
         (
             "/dev/kfd",
             libc::EACCES,
-            &["EACCES", "group id", "--group-add"],
+            &["EACCES", "group id", "`render`"],
         ),
         ("/dev/dri/renderD128", libc::EACCES, &["EACCES", "group id"]),
         ("/dev/kfd", libc::EPERM, &["EPERM", "--device /dev/kfd"]),

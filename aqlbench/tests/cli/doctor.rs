@@ -1,7 +1,5 @@
 //! `aqlbench doctor`, on simulated machines in every state of health.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 
 use kfd_sim::{Gpu, Interface, Processor, Sim, Trouble};
@@ -53,8 +51,8 @@ fn each_reason_for_no_usable_gpu_has_its_own_cure() {
     let driverless = |sim: Sim| sim.remove("/dev/kfd").remove(KFD);
     let untaken = machine().remove(&format!("{KFD}/kfd/topology/nodes/1"));
     let denied = |path| machine().open_error(path, nix::libc::EACCES);
-    // The simulator's device files are links to this one.
-    let group = format!("--group-add {}", fs::metadata("/dev/null").unwrap().gid());
+    // The simulator's device files are links to /dev/null, which belongs to root.
+    let group = "to the group `render`";
     for (sim, code, cure) in [
         (driverless(Sim::default()), "no_gpu", "pass the GPU through"),
         (Sim::default(), "no_gpu", "pass the GPU through"),
@@ -74,8 +72,8 @@ fn each_reason_for_no_usable_gpu_has_its_own_cure() {
             "--device /dev/dri",
         ),
         (machine().hide(0), "device_missing", "--device /dev/dri"),
-        (denied("/dev/kfd"), "wrong_group", &group),
-        (denied("/dev/dri/renderD128"), "wrong_group", &group),
+        (denied("/dev/kfd"), "wrong_group", group),
+        (denied("/dev/dri/renderD128"), "wrong_group", group),
         (untaken, "unsupported_gpu", "dmesg"),
         (machine().claim_minor(6), "old_kernel", "Linux 6.1"),
         (
@@ -94,7 +92,7 @@ fn each_reason_for_no_usable_gpu_has_its_own_cure() {
         printed.contains("Diagnosis: /dev/kfd: it belongs to group id"),
         "{printed}"
     );
-    assert!(printed.contains(&group), "{printed}");
+    assert!(printed.contains(group), "{printed}");
 }
 
 #[test]
