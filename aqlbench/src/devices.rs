@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use aql::{Agent, AgentKind, Feature, Selector, Support};
 use aql_kfd::{Kfd, Node, Topology};
 use serde_json::{Map, Value, json};
@@ -35,8 +35,7 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
 }
 
 fn captured(folder: &Path, report: &mut Report) -> Result<()> {
-    let topology =
-        Topology::read(folder).context("--topology takes the folder that holds nodes/")?;
+    let topology = Topology::read(folder)?;
     let entry = |(ordinal, node)| Entry {
         selector: Selector::nth(AgentKind::Amd, ordinal),
         node: Some(node),

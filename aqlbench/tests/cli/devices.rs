@@ -41,6 +41,42 @@ fn a_captured_topology_lists_its_gpus_and_says_why_others_are_skipped() {
     assert!(gpu.get("capabilities").is_none());
     assert_eq!(column(&listed["skipped"], "node"), [1]);
     assert!(shell.text("devices --topology .").contains("gfx803"));
+}
 
-    shell.fails(1, "devices --topology nodes", "holds nodes/");
+#[test]
+fn a_wrong_or_cut_topology_is_blamed_and_the_kernel_is_not() {
+    let shell = Shell::new();
+    let whole = format!("cpu_cores_count 0\n{GPU}max_engine_clk_ccompute 3000\n");
+    let before = |key| &whole[..whole.find(key).unwrap()];
+    for (folder, properties) in [
+        ("whole", &*whole),
+        ("blank", ""),
+        ("early", before("gfx_target")),
+        ("midway", before("010")),
+        ("late", before("cwsr_size")),
+    ] {
+        shell.write(&format!("{folder}/nodes/1/properties"), properties);
+        shell.write(&format!("{folder}/nodes/1/gpu_id"), "7\n");
+    }
+    shell.write("no-id/nodes/1/properties", &whole);
+    shell.write("no-properties/nodes/1/gpu_id", "7\n");
+    shell.write("no-node/nodes/notes", "");
+    for (folder, code, words) in [
+        ("whole", 0, "gfx90a"),
+        ("absent", 1, "not a topology folder"),
+        ("whole/nodes", 1, "holds nodes/"),
+        ("whole/nodes/1/gpu_id", 1, "not a topology folder"),
+        ("no-node", 1, "the copy is incomplete"),
+        ("no-id", 0, "the copy is incomplete"),
+        ("no-properties", 0, "the copy is incomplete"),
+        ("blank", 0, "cut short"),
+        ("early", 0, "cut short"),
+        ("midway", 0, "cut short"),
+        ("late", 0, "cut short"),
+    ] {
+        let (output, errors) = shell.exits(code, &format!("devices --topology {folder}"));
+        let said = output + &errors;
+        assert!(said.contains(words), "{folder}: {said}");
+        assert!(!said.contains("dmesg") && !said.contains("Linux"), "{said}");
+    }
 }

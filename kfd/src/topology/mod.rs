@@ -1,5 +1,6 @@
 //! Which GPUs there are, from sysfs alone.
 
+mod copied;
 pub(crate) mod missing;
 mod node;
 mod save_area;
@@ -55,9 +56,20 @@ impl Skipped {
 
 impl Topology {
     /// Reads the tree in `folder`, which holds `nodes/`. It may have been captured on another
-    /// machine: no device is opened, and the environment is not consulted.
+    /// machine: no device is opened, and the environment is not consulted. A node whose files are
+    /// missing or cut short is [skipped](Self::skipped).
+    ///
+    /// # Errors
+    ///
+    /// If `folder` has no `nodes/` that can be listed, or no node in that.
     pub fn read(folder: impl AsRef<Path>) -> Result<Self> {
-        Self::walk(folder.as_ref(), |_| Ok(()))
+        let folder = folder.as_ref();
+        copied::check_folder(folder)?;
+        let mut topology = Self::walk(folder, copied::check_properties)?;
+        for Skipped { reason, .. } in &mut topology.skipped {
+            *reason = copied::explain(reason.clone());
+        }
+        Ok(topology)
     }
 
     /// This machine's GPUs, less those that a container or the environment hides.
@@ -66,7 +78,7 @@ impl Topology {
         Ok(Self::walk(SYSTEM_TOPOLOGY.as_ref(), probe_render_node)?.visible(lookup))
     }
 
-    fn walk(folder: &Path, probe: impl Fn(&Path) -> Result<()>) -> Result<Self> {
+    fn walk(folder: &Path, probe: impl Fn(&Properties) -> Result<()>) -> Result<Self> {
         let nodes = folder.join("nodes");
         let (mut gpus, mut skipped, mut reachable) = (Vec::new(), Vec::new(), Vec::new());
         for index in sysfs::numbered(&nodes)? {
@@ -75,7 +87,7 @@ impl Topology {
                 if properties.get("simd_count") == Some(0) {
                     return Ok(None);
                 }
-                probe(&node::render_node(&properties))?;
+                probe(&properties)?;
                 reachable.push((index, properties.clone()));
                 Node::read(index, &folder, properties).map(Some)
             });
@@ -175,7 +187,8 @@ impl Topology {
 
 /// A container lists every node but has only some of their device files. `O_PATH` finds out without
 /// entering the driver, which would wake a sleeping GPU.
-fn probe_render_node(path: &Path) -> Result<()> {
+fn probe_render_node(gpu: &Properties) -> Result<()> {
+    let path = &node::render_node(gpu);
     match (File::options().read(true).custom_flags(nix::libc::O_PATH)).open(path) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Err(missing::not_passed_in(
             Error::io("open", path, &error),

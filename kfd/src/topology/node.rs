@@ -42,7 +42,7 @@ impl Node {
             .ok_or_else(|| malformed("its compute unit figures are absent or out of range"))?;
         Ok(Self {
             index,
-            gpu_id: gpu_id(folder)?.ok_or_else(|| malformed("it has no gpu_id"))?,
+            gpu_id: gpu_id(folder)?.ok_or_else(|| malformed("its gpu_id file has no id"))?,
             bank: Properties::read(&folder.join("mem_banks/0")).unwrap_or_default(),
             properties,
             shape,
