@@ -243,13 +243,16 @@ impl Kernel {
     /// How many waves of each shader engine must have scratch at once, for a checked `launch`.
     #[inline(always)]
     pub(crate) fn scratch_waves(&self, launch: Launch) -> u32 {
-        if launch.cooperative
-            && let Cooperation::Within(room) = &self.0.spec.cooperation
-        {
-            let (workgroups, size) = launch.grid.count_and_size();
-            room.scratch_waves(workgroups as u32, size as u32)
-        } else {
-            0
+        if self.0.scratch_size == 0 {
+            return 0;
+        }
+        let size = launch.grid.cut_workgroup().iter().product::<usize>() as u32;
+        match &self.0.spec.cooperation {
+            Cooperation::Within(room) if launch.cooperative => {
+                room.scratch_waves(launch.grid.count_and_size().0 as u32, size)
+            }
+            _ if self.0.spec.half_waves => size.div_ceil(32),
+            _ => size.div_ceil(64),
         }
     }
 

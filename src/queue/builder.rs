@@ -95,9 +95,12 @@ impl QueueBuilder {
         self
     }
 
-    /// On an AMD GPU, keeps the queue's scratch within `bytes` by letting fewer waves use it at once.
-    /// The default is 1 GiB, or a sixteenth of the GPU's memory if that is less. Each shader engine
-    /// always gets room for one workgroup of the largest size, even if that takes more.
+    /// On an AMD GPU, keeps the queue's scratch within `bytes` by letting fewer waves use it at once:
+    /// down to one for each shader engine on gfx9, and to eight on later GPUs. A launch whose
+    /// workgroups then have too many waves is refused.
+    ///
+    /// The default is 1 GiB, or a sixteenth of the GPU's memory if that is less, but always enough
+    /// for workgroups of the largest size.
     pub fn scratch_budget(mut self, bytes: u64) -> Self {
         self.scratch_budget = Some(bytes);
         self

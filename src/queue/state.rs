@@ -149,13 +149,13 @@ impl QueueState {
         Ok(!self.has_space_for(kernel.needs()))
     }
 
-    /// Refuses cooperative work whose waves would wait for scratch that its other waves hold.
+    /// Refuses work whose waves would wait for scratch that its other waves hold.
     #[inline(always)]
     pub(super) fn check_scratch_waves(&self, needed: u32) -> Result<()> {
         if needed != 0 && needed > self.dispatcher.scratch_waves() {
             return Err(Error::Invalid(
-                "the queue has scratch for fewer waves than this cooperative launch has; \
-                 use fewer workgroups, or raise `QueueBuilder::scratch_budget`",
+                "the queue has scratch for fewer waves than this launch must run at once; raise \
+                 `QueueBuilder::scratch_budget`, or use smaller workgroups or fewer cooperative ones",
             ));
         }
         Ok(())

@@ -68,9 +68,13 @@ fn what_cannot_run_at_once_is_refused() {
             &["raw packet"],
         );
 
-        // The least scratch is one such workgroup for each of 32 engines.
+        // The scratch has room for one such workgroup on each of 32 engines.
         let (mut queue, mut batch) = (
-            agent.queue_builder().scratch_budget(0).build().unwrap(),
+            agent
+                .queue_builder()
+                .scratch_budget(32 * 16 * 1024)
+                .build()
+                .unwrap(),
             agent.batch(),
         );
         queue.prepare(&meet).unwrap();

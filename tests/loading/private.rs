@@ -39,6 +39,33 @@ fn a_large_array_gets_fewer_waves() {
 
 #[test]
 #[ignore = "needs clang-22 and lld-22"]
+fn the_least_budget_takes_what_hip_does_and_refuses_larger_workgroups() {
+    simulated(|_| {
+        for (words, most) in [(4096, 34_000_000), (25_000, 205_000_000)] {
+            let (agent, module) = load(&compile(&format!("big_private.hip -DWORDS={words}")));
+            let (table, mut out) = (
+                module.kernel("table").unwrap(),
+                agent.buffer::<i32>(1).unwrap(),
+            );
+            let mut queue = agent.queue_builder().scratch_budget(0).build().unwrap();
+            let free = || agent.budget(MemoryKind::Device).unwrap().free;
+            let before = free();
+            queue.prepare(&table).unwrap();
+            // The driver rounds what is free to 2 MiB.
+            let taken = before - free();
+            assert!(taken <= most + (2 << 20), "{taken} bytes");
+
+            // SAFETY: the kernel writes one element, the same from every work-item.
+            let mut launch = |grid| unsafe { queue.launch(&table, grid, (&mut out, 5)) };
+            assert_says(launch(Grid::blocks(1, 65)), &["scratch_budget"]);
+            launch(Grid::blocks(40, 64)).unwrap();
+            assert_eq!(out.to_vec().unwrap(), [7]);
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
 fn a_narrow_wave_takes_half_the_scratch_and_may_have_twice_the_limit() {
     let outcome = Sim::new(Gpu::Gfx1100)
         .processor(Processor::Check)

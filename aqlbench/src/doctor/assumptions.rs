@@ -209,7 +209,7 @@ pub(super) fn few_waves(patient: &Patient) -> Verdict {
         patient.queue(&agent).scratch_budget(0).build()?,
     );
     queue.prepare(&scratch)?;
-    // Twice the waves that there are slots for.
+    // At least four times the waves that there are slots for.
     let count = 2048 * patient::gpu(&agent)?.node().shader_engines();
     for _ in 0..2 {
         let mut out = agent.host_buffer(count as usize)?;
@@ -217,7 +217,7 @@ pub(super) fn few_waves(patient: &Patient) -> Verdict {
         unsafe {
             queue.launch(
                 &scratch,
-                Grid::linear(count as usize, 256),
+                Grid::linear(count as usize, 64),
                 (&mut out, count),
             )
         }?;

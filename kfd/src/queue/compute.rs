@@ -3,7 +3,7 @@
 use super::{Buffers, HardwareQueue, QueueOptions};
 use crate::memory::{Allocation, flags};
 use crate::sys::*;
-use crate::topology::{SaveArea, Scratch};
+use crate::topology::{SaveArea, Scratch, ScratchBudget};
 use crate::{Error, ErrorKind, Fault, Gpu, MemoryKind, QueueError, Result, lock};
 use aql_doorbell::{Doorbell, Signal, fence};
 use aql_packets::{DeviceAddress, IndirectBuffer, Packet, QueueDescriptor, SignalBlock};
@@ -37,7 +37,7 @@ pub struct ComputeQueue {
     priority: u32,
     private_size: AtomicU32,
     scratch_waves: AtomicU32,
-    scratch_budget: u64,
+    scratch_budget: ScratchBudget,
     invalidation: Packet,
     /// The words in which the driver and the firmware report errors.
     errors: [NonNull<AtomicU64>; 2],
@@ -70,8 +70,10 @@ impl Gpu {
 impl ComputeQueue {
     fn new(gpu: &'static Gpu, options: &QueueOptions, sizes: SaveArea) -> Result<Self> {
         let capacity = options.checked_capacity()?;
-        let usual_budget = (gpu.node().memory_size() / 16).min(1 << 30);
-        let scratch_budget = options.scratch_budget.unwrap_or(usual_budget);
+        let scratch_budget = match options.scratch_budget {
+            Some(bytes) => ScratchBudget::Chosen(bytes),
+            None => ScratchBudget::Usual((gpu.node().memory_size() / 16).min(1 << 30)),
+        };
         let (scratch, scratch_memory) =
             allocate_scratch(gpu, options.private_size, scratch_budget)?;
 
@@ -339,7 +341,7 @@ fn allocate_save_area(gpu: &Gpu, sizes: SaveArea, control: DeviceAddress) -> Res
 fn allocate_scratch(
     gpu: &Gpu,
     private_size: u32,
-    budget: u64,
+    budget: ScratchBudget,
 ) -> Result<(Scratch, Option<Allocation>)> {
     const NAME: &str = "allocate scratch";
     let mut scratch = Scratch::new(&gpu.node().shape, private_size, budget).ok_or_else(|| {

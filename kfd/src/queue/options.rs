@@ -74,9 +74,12 @@ impl QueueOptions {
         }
     }
 
-    /// Keeps scratch within `bytes`, by letting fewer waves use it at once. The default is 1 GiB, or
-    /// a sixteenth of the GPU's memory if that is less. Each shader engine always gets room for
-    /// one workgroup of the largest size, even if that takes more.
+    /// Keeps scratch within `bytes`, by letting fewer waves use it at once: down to one for each
+    /// shader engine on gfx9, and to eight on later GPUs. A workgroup that uses scratch never starts
+    /// if it has more waves than [`scratch_waves`](crate::ComputeQueue::scratch_waves).
+    ///
+    /// The default is 1 GiB, or a sixteenth of the GPU's memory if that is less, but always enough
+    /// for workgroups of the largest size.
     pub fn scratch_budget(self, bytes: u64) -> Self {
         Self {
             scratch_budget: Some(bytes),

@@ -12,7 +12,7 @@ mod visibility;
 
 pub use node::Node;
 pub use save_area::SaveArea;
-pub(crate) use scratch::Scratch;
+pub(crate) use scratch::{Scratch, ScratchBudget};
 pub use target::Target;
 
 use crate::sys::HSA_CAP_TRAP_DEBUG_FIRMWARE_SUPPORTED;

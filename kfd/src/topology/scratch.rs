@@ -18,44 +18,56 @@ pub(crate) struct Scratch {
     wave_size: u32,
     /// The slots of each shader engine.
     waves: u32,
+    /// The fewest that it may be cut down to.
+    fewest_waves: u32,
+}
+
+/// How many bytes a queue's scratch should take at most.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ScratchBudget {
+    /// The default. It is exceeded where a workgroup of the largest size would not fit.
+    Usual(u64),
+    /// The user's. It is exceeded only where the hardware can have no fewer slots.
+    Chosen(u64),
 }
 
 impl Scratch {
-    /// Room for `private_size` bytes a work-item, for as many waves as fit in `budget` bytes but at
-    /// least the [fewest](Self::fewest_waves). `None` if the GPU cannot address that much.
-    pub(crate) fn new(shape: &Shape, private_size: u32, budget: u64) -> Option<Self> {
+    /// Room for `private_size` bytes a work-item, for as many waves as fit in `budget`. `None` if the
+    /// GPU cannot address that much.
+    pub(crate) fn new(shape: &Shape, private_size: u32, budget: ScratchBudget) -> Option<Self> {
+        let (bytes, fewest_waves) = match budget {
+            ScratchBudget::Usual(bytes) => (bytes, waves_for(shape, MAX_WORKGROUP_SIZE)),
+            // ROCr gives an engine no fewer than these.
+            ScratchBudget::Chosen(bytes) if shape.target.major() == 9 => (bytes, 1),
+            ScratchBudget::Chosen(bytes) => (bytes, waves_for(shape, 256)),
+        };
         (private_size <= Self::max_private_size(shape)).then(|| {
             let wave_size = (private_size * LANES).next_multiple_of(GRANULE);
             // An XCC's share must stay below 4 GiB.
-            let share = u32::try_from(budget / u64::from(shape.xccs)).unwrap_or(u32::MAX);
+            let share = u32::try_from(bytes / u64::from(shape.xccs)).unwrap_or(u32::MAX);
             let fit = share / shape.engines / wave_size.max(1);
             Self {
                 shape: *shape,
                 wave_size,
-                waves: fit.clamp(Self::fewest_waves(shape), most_waves(shape)),
+                waves: fit.clamp(fewest_waves, most_waves(shape)),
+                fewest_waves,
             }
         })
     }
 
-    /// A workgroup runs on one engine, and would never start if that had too few slots for it.
-    fn fewest_waves(shape: &Shape) -> u32 {
-        let narrowest = if shape.target.major() == 9 { 64 } else { 32 };
-        (MAX_WORKGROUP_SIZE / narrowest).min(most_waves(shape))
-    }
-
     /// The same with about half the slots, if it can have fewer.
     pub(crate) fn halved(self) -> Option<Self> {
-        let waves = (self.waves / 2).max(Self::fewest_waves(&self.shape));
+        let waves = (self.waves / 2).max(self.fewest_waves);
         (waves < self.waves).then_some(Self { waves, ..self })
     }
 
-    /// What the register holds, if the fewest slots of that size fit in an XCC's share.
+    /// What the register holds, if an XCC's share has room for the largest workgroup on each engine.
     pub(crate) fn max_private_size(shape: &Shape) -> u32 {
         let granules = match shape.target.major() {
             12 => (1 << 16) - 1,
             _ => (1 << 13) - 1,
         };
-        let slots = Self::fewest_waves(shape) * shape.engines;
+        let slots = waves_for(shape, MAX_WORKGROUP_SIZE) * shape.engines;
         (u32::MAX / slots / GRANULE).min(granules) * GRANULE / LANES
     }
 
@@ -102,6 +114,13 @@ impl Scratch {
     }
 }
 
+/// The slots that `work_items` take in the narrowest waves. A workgroup runs on one engine, and never
+/// starts if that has too few slots for it.
+fn waves_for(shape: &Shape, work_items: u32) -> u32 {
+    let narrowest = if shape.target.major() == 9 { 64 } else { 32 };
+    (work_items / narrowest).min(most_waves(shape))
+}
+
 /// The waves that the fullest shader engine can hold. Every engine gets as many slots.
 fn most_waves(shape: &Shape) -> u32 {
     shape.compute_units.div_ceil(shape.engines) * shape.scratch_slots_per_unit
@@ -109,10 +128,11 @@ fn most_waves(shape: &Shape) -> u32 {
 
 #[cfg(test)]
 mod tests {
+    use super::ScratchBudget::{Chosen, Usual};
     use super::*;
 
     fn describe(shape: &Shape, private_size: u32, base: u64) -> (usize, QueueDescriptor) {
-        let scratch = Scratch::new(shape, private_size, 1 << 30).unwrap();
+        let scratch = Scratch::new(shape, private_size, Usual(1 << 30)).unwrap();
         let mut descriptor = QueueDescriptor::new(DeviceAddress::NULL, 64);
         scratch.describe(DeviceAddress::new(base), &mut descriptor);
         (scratch.bytes(), descriptor)
@@ -120,63 +140,15 @@ mod tests {
 
     #[test]
     fn each_generation_has_its_encoding() {
-        for (version, units, xccs, engines, bytes, word1, word3, waves, wave_size) in [
-            (
-                90010,
-                110,
-                1,
-                8,
-                18_350_080,
-                0x8000_7F12,
-                0x00EA_4FAC,
-                3520,
-                5,
-            ),
-            (
-                90402,
-                304,
-                8,
-                4,
-                52_428_800,
-                0x8000_7F12,
-                0x00EA_4FAC,
-                1280,
-                5,
-            ),
-            (
-                100300,
-                80,
-                1,
-                4,
-                13_107_200,
-                0x8000_7F12,
-                0x2181_4FAC,
-                2560,
-                5,
-            ),
-            (
-                110000,
-                96,
-                1,
-                6,
-                15_728_640,
-                0x4000_7F12,
-                0x2081_4FAC,
-                512,
-                20,
-            ),
-            (
-                120001,
-                64,
-                1,
-                4,
-                10_485_760,
-                0x4000_7F12,
-                0x2081_4FAC,
-                512,
-                20,
-            ),
-        ] {
+        #[rustfmt::skip]
+        let generations = [
+            (90010, 110, 1, 8, 18_350_080, 0x8000_7F12, 0x00EA_4FAC, 3520, 5),
+            (90402, 304, 8, 4, 52_428_800, 0x8000_7F12, 0x00EA_4FAC, 1280, 5),
+            (100300, 80, 1, 4, 13_107_200, 0x8000_7F12, 0x2181_4FAC, 2560, 5),
+            (110000, 96, 1, 6, 15_728_640, 0x4000_7F12, 0x2081_4FAC, 512, 20),
+            (120001, 64, 1, 4, 10_485_760, 0x4000_7F12, 0x2081_4FAC, 512, 20),
+        ];
+        for (version, units, xccs, engines, bytes, word1, word3, waves, wave_size) in generations {
             let shape = Shape::example(version, units, xccs, engines);
             let (size, found) = describe(&shape, 68, 0x7F12_3456_7000);
             assert_eq!(size, bytes, "{version}");
@@ -214,11 +186,25 @@ mod tests {
             let (size, found) = describe(shape, private_size, 0);
             assert_eq!((size, found.scratch_ring_size & MAX_WAVES), (bytes, waves));
         }
-        let halves = std::iter::successors(Scratch::new(&mi300, 4096, u64::MAX), |it| it.halved());
+        let halves = std::iter::successors(Scratch::new(&mi300, 4096, Usual(u64::MAX)), |it| {
+            it.halved()
+        });
         assert_eq!(
             halves.map(|it| it.waves).collect::<Vec<_>>(),
             [320, 160, 80, 40, 20, 16]
         );
+    }
+
+    #[test]
+    fn a_chosen_budget_may_leave_less_than_a_workgroup() {
+        for (shape, budget, waves, bytes) in [
+            (Shape::example(90402, 304, 8, 4), 0, 1, 32 << 20),
+            (Shape::example(90402, 304, 8, 4), 100 << 20, 3, 96 << 20),
+            (Shape::example(110000, 96, 1, 6), 0, 8, 48 << 20),
+        ] {
+            let scratch = Scratch::new(&shape, 16 << 10, Chosen(budget)).unwrap();
+            assert_eq!((scratch.waves(), scratch.bytes()), (waves, bytes));
+        }
     }
 
     #[test]
@@ -229,9 +215,9 @@ mod tests {
             (Shape::example(120001, 64, 1, 4), 524_272),
         ] {
             assert_eq!(Scratch::max_private_size(&shape), limit);
-            let largest = Scratch::new(&shape, limit, u64::MAX).unwrap();
+            let largest = Scratch::new(&shape, limit, Usual(u64::MAX)).unwrap();
             assert!(largest.bytes() / shape.xccs as usize > 3 << 30);
-            assert!(Scratch::new(&shape, limit + 1, u64::MAX).is_none());
+            assert!(Scratch::new(&shape, limit + 1, Usual(u64::MAX)).is_none());
         }
     }
 }
