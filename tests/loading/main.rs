@@ -2,6 +2,7 @@
 
 mod cooperative;
 mod grids;
+mod library;
 mod names;
 mod printing;
 mod private;

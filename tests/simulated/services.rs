@@ -2,11 +2,16 @@
 
 use aql::{Agent, AgentKind, Error, FaultKind, Grid, MemoryKind, Module, Program, Queue, Result};
 use aql_kernels::{AMDGPU_HOST_CALLS, printf_message};
+use aql_syscalls::{CountingAllocator, allocations};
 use kfd_sim::{Gpu, Inside, Interface, Sim};
+use std::alloc::System;
 use std::io::{self, Write};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{fs, thread};
+
+#[global_allocator]
+static ALLOCATOR: CountingAllocator = CountingAllocator::new(System);
 
 const DEVICE_MEMORY: u32 = 3;
 
@@ -173,7 +178,7 @@ fn the_listener_starts_with_its_first_kernel_sleeps_and_ends_with_the_agent() {
 }
 
 #[test]
-fn launching_a_kernel_with_services_makes_no_syscall() {
+fn launching_a_kernel_with_services_makes_no_syscall_or_allocation() {
     simulated(|_| {
         let mut rig = Rig::new();
         let (print, message) = (
@@ -194,7 +199,8 @@ fn launching_a_kernel_with_services_makes_no_syscall() {
                 .unwrap();
             }
         };
-        aql_syscalls::forbid(launches).unwrap();
+        let ((), allocated) = aql_syscalls::forbid(|| allocations(launches).unwrap()).unwrap();
+        assert_eq!(allocated, 0);
         rig.queue.wait_idle().unwrap();
         assert_eq!(rig.printed(), "x".repeat(100));
     });

@@ -1,3 +1,6 @@
+use serde_json::json;
+
+use crate::amd_kernels::FEATURES;
 use crate::{Shell, column};
 
 #[test]
@@ -29,6 +32,35 @@ fn a_bundle_shows_its_targets_and_kernels() {
             .text("inspect builtin")
             .contains("vector_add(buffer, buffer, buffer, 4 bytes)")
     );
+}
+
+#[test]
+fn globals_services_and_a_dynamic_stack_are_shown() {
+    let shell = Shell::new();
+    shell.write("code", FEATURES);
+    let object = &shell.json("inspect code")["objects"][0];
+    let named = |list: &str, name: &str| {
+        let mut all = object[list].as_array().unwrap().iter();
+        all.find(|it| it["name"] == name).unwrap()
+    };
+    let [values, limit] = ["values", "limit"].map(|name| named("globals", name));
+    assert_eq!(
+        json!([values["size"], values["writable"], limit["writable"]]),
+        json!([16, true, false])
+    );
+    assert_eq!(named("kernels", "stack")["dynamic_stack"], true);
+    assert_eq!(named("kernels", "mixed")["dynamic_stack"], false);
+    let services = &named("kernels", "everything_hidden")["host_services"];
+    assert!(services.as_array().unwrap().contains(&json!("hostcall")));
+
+    let text = shell.text("inspect code");
+    for words in [
+        "16  writable  values",
+        "may need: dynamic stack",
+        "hostcall",
+    ] {
+        assert!(text.contains(words), "no `{words}` in: {text}");
+    }
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The real binary, driven as a user would. `AQL_TEST_AGENT` chooses the agent; the default is `cpu`.
 
+mod amd_kernels;
 mod compare;
 mod devices;
 mod doctor;
