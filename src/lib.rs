@@ -13,7 +13,7 @@
 //! let mut queue = agent.queue()?;
 //!
 //! // The kernel is trusted: it stays within the first two elements and writes only `sum`.
-//! let done = unsafe { queue.launch(&add, Grid::linear(2, 64), (&a, &b, &mut sum, 2u32)) }?;
+//! let done = unsafe { queue.launch(&add, Grid::blocks(1, 64), (&a, &b, &mut sum, 2u32)) }?;
 //! done.wait()?;
 //! assert_eq!(sum.to_vec()?, [11.0, 22.0]);
 //! # Ok::<(), aql::Error>(())
@@ -37,12 +37,12 @@
 //! - Memory that a checked launch can reach is never freed, reused or lent to safe host code until
 //!   that launch has finished, whatever is dropped, forgotten or unwound.
 //! - No wait outlives a fault, and every wait has a timeout.
-//! - The library never aborts, prints, or panics on bad input.
+//! - The library never aborts or panics on bad input, and prints only on behalf of a kernel.
 //!
 //! # Limits
 //!
-//! It needs x86-64 Linux. HIP and ROCr cannot be used in the same process. Kernels get no host
-//! services, such as `printf`. No AMD hardware has run it yet, only AMD's emulator and a simulator.
+//! It needs x86-64 Linux. HIP and ROCr cannot be used in the same process. No AMD hardware has run
+//! it yet, only AMD's emulator and a simulator.
 
 mod backend;
 #[cfg(doctest)]

@@ -38,7 +38,20 @@ pub struct Module {
 }
 
 impl Agent {
-    /// Loads the form of `program` that this agent runs.
+    /// Loads the form of `program` that this agent runs. Each load has its own copy of the globals.
+    ///
+    /// ```
+    /// let agent = aql::Agent::best()?;
+    /// let module = agent.load(&aql_kernels::program())?;
+    /// assert!(module.kernel_names().any(|name| name == "vector_add"));
+    /// # Ok::<(), aql::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Program`] if `program` has no form for this agent, or that form is damaged or is for
+    /// another GPU, and [`Error::OutOfMemory`] if it does not fit. A kernel that this agent cannot run
+    /// does not fail the load: [`Module::kernel`] refuses it.
     pub fn load(&self, program: &Program<'_>) -> Result<Module> {
         self.free_finished();
         let Code {
@@ -86,10 +99,19 @@ impl Module {
     /// This starts any host services that an AMD kernel lists. The first that lists hostcall, as
     /// those with `printf`, `assert` or `malloc` do, starts a thread that sleeps until it is called.
     ///
+    /// ```
+    /// # let module = aql::Agent::best()?.load(&aql_kernels::program())?;
+    /// let add = module.kernel("vector_add")?;
+    /// assert_eq!(add.parameters().len(), 4);
+    /// assert!(matches!(module.kernel("vector_ad"), Err(aql::Error::NotFound { .. })));
+    /// # Ok::<(), aql::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
     /// [`Error::NotFound`] or [`Error::Ambiguous`] for the name, and [`Error::Program`] if the kernel
-    /// needs something that this agent lacks. A service may find no memory or thread.
+    /// needs something that this agent lacks. [`Error::OutOfMemory`] or [`Error::Exhausted`] if a
+    /// service cannot be started.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let (_, kernel) = find("kernel", name, &self.kernels, |(name, _)| name)?;
         let kernel = kernel.clone()?;
@@ -108,6 +130,10 @@ impl Module {
     }
 
     /// Where the device global `name` is, and its size in bytes.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::NotFound`] or [`Error::Ambiguous`] for the name.
     pub fn global(&self, name: &str) -> Result<(DeviceAddress, usize)> {
         self.find_global(name)
             .map(|global| (global.address, global.size))
@@ -140,10 +166,19 @@ impl Module {
     /// HIP's `__device__`, `__constant__` and `__managed__` variables can all be written. So can a
     /// `const` one, which looks the same; but the compiler may have copied its value into the code.
     ///
+    /// ```
+    /// let mut module = aql::Agent::best()?.load(&aql_kernels::program())?;
+    /// module.write_global("accumulator", 0, &[5_u32])?;
+    /// let mut value = [0_u32];
+    /// module.read_global("accumulator", 0, &mut value)?;
+    /// assert_eq!(value, [5]);
+    /// # Ok::<(), aql::Error>(())
+    /// ```
+    ///
     /// # Errors
     ///
-    /// [`Error::NotFound`] or [`Error::Ambiguous`] for the name, [`Error::OutOfRange`] beyond the
-    /// global's end, and [`Error::Invalid`] for a constant of C or OpenCL.
+    /// Those of [`read_global`](Self::read_global), and [`Error::Invalid`] for a constant of C or
+    /// OpenCL.
     pub fn write_global<T: Pod>(&mut self, name: &str, start: usize, from: &[T]) -> Result<()> {
         let global = self.find_global(name)?;
         if !global.writable {

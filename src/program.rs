@@ -6,7 +6,23 @@ use std::fmt;
 use std::sync::Arc;
 
 /// One set of kernels in any of the forms that agents run. [`Agent::load`](crate::Agent::load)
-/// takes the form it needs and ignores the rest.
+/// takes the form it needs and ignores the rest. Nothing is checked until then, so no method here fails.
+///
+/// ```
+/// use aql::cpu::{Global, Workgroup};
+/// use aql::{Agent, Program};
+///
+/// fn fill(group: &Workgroup, out: Global<u32>, value: u32, n: u32) {
+///     for i in group.span(0).filter(|&i| i < n as usize) {
+///         out.set(i, value);
+///     }
+/// }
+///
+/// # let (code_object, ptx) = (aql_kernels::AMDGPU, aql_kernels::PTX);
+/// let program = Program::new().amdgpu(code_object).ptx(ptx).cpu("fill", fill);
+/// let fill = Agent::best()?.load(&program)?.kernel("fill")?;
+/// # Ok::<(), aql::Error>(())
+/// ```
 #[derive(Clone, Default)]
 #[must_use]
 pub struct Program<'a> {

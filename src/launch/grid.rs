@@ -59,7 +59,7 @@ impl Grid {
     pub const fn covering<const N: usize>(mut items: [usize; N], workgroup: [usize; N]) -> Self {
         let mut axis = 0;
         while axis < N {
-            // Without a multiple, one of the sizes is such that the launch is refused.
+            // This fails for a workgroup of 0 or on overflow, and the launch then refuses those sizes.
             if let Some(whole) = items[axis].checked_next_multiple_of(workgroup[axis]) {
                 items[axis] = whole;
             }
@@ -100,7 +100,7 @@ impl Grid {
         (0..3).any(|axis| !self.items[axis].is_multiple_of(self.workgroup[axis]))
     }
 
-    /// How many workgroups a checked grid has that is not ragged, and the work-items in each.
+    /// The number of workgroups, and the work-items in each. The grid is checked and not ragged.
     pub(super) fn count_and_size(&self) -> (usize, usize) {
         let size: usize = self.workgroup.iter().product();
         (self.items.iter().product::<usize>() / size, size)
@@ -118,10 +118,25 @@ impl Grid {
 /// and fenced against the whole system.
 ///
 /// ```
-/// use aql::{Grid, Launch, Scope};
+/// use aql::{Agent, Grid, Launch};
 ///
-/// let step = Launch::new(Grid::linear(4096, 256)).group_memory(1024).fences(Scope::Agent);
+/// let agent = Agent::best()?;
+/// let reduce = agent.load(&aql_kernels::program())?.kernel("reduce_dynamic")?;
+/// let (input, mut sums) = (agent.buffer_from(&[1u32; 512])?, agent.buffer::<u32>(2)?);
+/// let mut queue = agent.queue()?;
+///
+/// // In HIP, this is `<<<2, 256, 1024>>>`.
+/// let launch = Launch::new(Grid::blocks(2, 256)).group_memory(1024);
+/// // The kernel reads 512 elements, and writes a sum for each workgroup.
+/// unsafe { queue.launch(&reduce, launch, (&input, &mut sums, 512u32)) }?;
+/// assert_eq!(sums.to_vec()?, [256, 256]);
+/// # Ok::<(), aql::Error>(())
 /// ```
+///
+/// # Errors
+///
+/// Making one never fails. The call that takes it gives [`Error::Launch`](crate::Error::Launch) if
+/// the grid or an option does not fit the kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Launch {

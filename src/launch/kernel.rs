@@ -18,9 +18,9 @@ const MAX_ARGUMENT_SIZE: u32 = 64 * 1024;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Needs {
     pub(crate) argument_size: u32,
-    /// For each work-item of a full-width wave.
+    /// Bytes of scratch for each work-item, counted as if waves had 64.
     pub(crate) private_size: u32,
-    /// [`Kernel::scratch_waves`] of a launch. It is checked apart, since `prepare` cannot help.
+    /// [`Kernel::scratch_waves`] of a launch. It is checked separately, because `prepare` cannot add waves.
     pub(crate) scratch_waves: u32,
     /// The agent's count of loaded programs when this code was loaded.
     pub(crate) code_epoch: u64,
@@ -49,7 +49,7 @@ struct Loaded {
     /// Where the last parameter ends.
     packed_size: usize,
     group_limit: u32,
-    /// [`Needs::private_size`].
+    /// What it needs of a queue, as [`Needs::private_size`].
     scratch_size: u32,
     /// Whether [`Kernel::check_grid_rules`] has anything to check.
     has_grid_rules: bool,
@@ -179,6 +179,20 @@ impl Kernel {
     ///
     /// Nothing is tracked, a hidden pointer to the queue is left null, and a cooperative launch is
     /// refused.
+    ///
+    /// ```
+    /// # use aql::{Agent, Grid, Null};
+    /// let fill = Agent::best()?.load(&aql_kernels::program())?.kernel("fill")?;
+    /// let mut block = vec![0; fill.argument_size()];
+    /// let packet = fill.packet(Grid::blocks(4, 64), (Null, 7u32, 0u32), &mut block)?;
+    /// assert_eq!((packet.grid, block[8]), ([256, 1, 1], 7));
+    /// # Ok::<(), aql::Error>(())
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Launch`] if the launch or the arguments do not fit the kernel, and
+    /// [`Error::OutOfRange`] if `block` is shorter than [`argument_size`](Self::argument_size).
     pub fn packet(
         &self,
         launch: impl Into<Launch>,
@@ -451,7 +465,7 @@ impl Kernel {
     #[inline(always)]
     pub(crate) fn write_hidden(&self, block: &mut [u8], launch: Launch) {
         if block.len() > self.0.packed_size {
-            // Made anew, so that the grid has to be in memory only if this branch is taken.
+            // A fresh copy lets the compiler keep the launch in registers when this branch is not taken.
             let grid = Grid {
                 dimensions: launch.grid.dimensions,
                 ..Grid::new(launch.grid.items, launch.grid.workgroup)

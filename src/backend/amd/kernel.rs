@@ -14,7 +14,7 @@ use aql_packets::{DeviceAddress, Scope};
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-/// The same as HIP's.
+/// The bytes of stack that HIP gives a work-item by default.
 const DEFAULT_STACK_SIZE: u32 = 1024;
 /// The alignment of the library's argument blocks.
 const ARGUMENT_ALIGN: u32 = 256;
@@ -88,7 +88,8 @@ impl<'a> Loader<'a> {
                 false => Workgroups::MayBePartial,
             },
             short_group_ids: gfx12,
-            // Some kernels' `gmc_v12_0_get_vm_pte` lets the L2 cache keep even uncached host memory.
+            // In some versions of Linux, `gmc_v12_0_get_vm_pte` lets the L2 cache of gfx12 keep even
+            // uncached host memory, where the arguments are.
             argument_acquire: Some(if gfx12 { Scope::System } else { Scope::Agent }),
         })
     }
@@ -137,7 +138,7 @@ impl<'a> Loader<'a> {
             .get_or_init(|| self.gpu.lacks(Feature::HostAtomics))
     }
 
-    /// On the other GPUs the device library counts arrivals in memory.
+    /// Whether a grid barrier uses the GPU's global wave sync. Later GPUs count arrivals in memory.
     fn synchronises_by_gws(&self) -> bool {
         matches!(self.gpu.node().target().version(), (9, 0, _) | (10, ..))
     }

@@ -17,7 +17,7 @@ pub(super) struct Symbols<'a> {
 
 /// The definitions of one kernel's symbol.
 enum Copies {
-    /// There is one, or all do the same. That of this source file stands for them.
+    /// There is only one, or all do the same. The one in source file `file` is used.
     Alike {
         file: usize,
     },

@@ -135,7 +135,7 @@ impl Conversion {
                 0 => self.pad(b"(nil)", text),
                 address => self.pad(format!("{address:#x}").as_bytes(), text),
             },
-            // It would write through a pointer of the kernel's.
+            // `%n` would write through a pointer that the kernel chose, so it is skipped.
             b'n' => drop(arguments.numbers(1)?),
             letter if b"diouxXaAeEfFgG".contains(&letter) => {
                 let bytes = arguments.numbers(self.count)?;

@@ -1,8 +1,8 @@
 //! The memory behind `malloc` on the device.
 //!
 //! The device library serves small blocks itself, from slabs of 2 MiB that it must get aligned to
-//! their size. It asks the host for those, and for every block above 3 KiB, which it knows again by
-//! their being aligned to a page.
+//! their size. It asks the host for those, and for every block above 3 KiB. It recognises such a
+//! block later by its address, which must be aligned to a page.
 
 use aql_kfd::{Gpu, Memory, MemoryKind};
 use std::collections::HashMap;

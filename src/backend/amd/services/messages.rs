@@ -84,7 +84,7 @@ impl Message {
         if self.is_cut && !text.ends_with(CUT) {
             text.extend(CUT);
         }
-        // HIP and Triton both use the word.
+        // The messages of HIP's and Triton's failed assertions both contain this word.
         let is_assertion =
             stream == Stream::Error && text.windows(9).any(|word| word == b"assertion");
         let is_repeat = is_assertion && !assertions.record(&text);

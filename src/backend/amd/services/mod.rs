@@ -36,7 +36,7 @@ pub(super) struct HostServices {
     assertions: Arc<Assertions>,
     listener: OnceLock<Listener>,
     heap_header: OnceLock<Memory>,
-    /// Unset until there is one, so that other programs' waits take no lock.
+    /// Unset until a kernel needs a buffer, so that waits take no lock in programs without one.
     print_buffers: OnceLock<Mutex<Vec<Weak<PrintBuffer>>>>,
     /// How many compute queues may have waves. Services are started under this lock too.
     queues: Mutex<usize>,
@@ -132,12 +132,12 @@ impl HostServices {
                 };
                 get_or_make(&printer.buffer, make)?.address()
             }
-            // A cooperative launch brings its own address.
+            // Each cooperative launch fills this pointer in, and other launches leave it null.
             HostService::MultigridSync => {
                 self.may_synchronise.store(true, Ordering::Relaxed);
                 DeviceAddress::NULL
             }
-            // Those for launching from the device, which HIP leaves null too.
+            // The rest are for launching from the device. HIP leaves them null too.
             _ => DeviceAddress::NULL,
         })
     }
@@ -228,7 +228,7 @@ impl Client {
         let host = &self.host;
         host.deliver_output();
         if self.fault.get().is_some() {
-            // Its other waves may have failed since the first was reported.
+            // Mark its waves' later assertions as reported, so that no other queue is blamed for them.
             host.assertions.explain(0);
         }
         let mut queues = lock(&host.queues);
@@ -257,7 +257,7 @@ trait Word {}
 impl Word for AtomicU32 {}
 impl Word for AtomicU64 {}
 
-/// The words of host memory that kernels write too. Any other memory has none.
+/// Host memory that kernels write too, as atomics. It is empty if the host cannot reach `memory`.
 fn shared_words<W: Word>(memory: &Memory) -> &[W] {
     memory.host_pointer().map_or(&[], |start| {
         // SAFETY: the memory is initialised, aligned to a page and mapped while it is borrowed, and

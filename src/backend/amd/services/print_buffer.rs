@@ -23,7 +23,7 @@ const SIZE: usize = 8 << 20;
 const HEADER_WORDS: usize = 2;
 
 /// How long a record may stay unfinished before its wave is taken to be dead.
-const PATIENCE: Duration = Duration::from_secs(1);
+const RECORD_TIMEOUT: Duration = Duration::from_secs(1);
 /// By this time after taking room, a running wave has written all that it will.
 const SETTLING: Duration = Duration::from_millis(5);
 const PACE: Pace = Pace {
@@ -109,12 +109,12 @@ impl PrintBuffer {
     fn print(&self, mut rest: &[AtomicU32]) {
         let (mut has_skipped, begun) = (false, Instant::now());
         while !rest.is_empty() {
-            let patience = if has_skipped {
+            let timeout = if has_skipped {
                 Duration::ZERO
             } else {
-                PATIENCE
+                RECORD_TIMEOUT
             };
-            match self.await_record(rest, begun, patience) {
+            match self.await_record(rest, begun, timeout) {
                 Some((words, Printed { stream, text, .. })) => {
                     self.output.write(stream, &text);
                     rest = &rest[words..];
@@ -142,7 +142,7 @@ impl PrintBuffer {
         &self,
         words: &[AtomicU32],
         begun: Instant,
-        patience: Duration,
+        timeout: Duration,
     ) -> Option<(usize, Printed)> {
         let read = || {
             let is_settled = begun.elapsed() >= SETTLING;
@@ -152,7 +152,7 @@ impl PrintBuffer {
             printed.is_whole.then_some((record.len(), printed))
         };
         let mut found = read();
-        if found.is_none() && !patience.is_zero() {
+        if found.is_none() && !timeout.is_zero() {
             let start = Instant::now();
             let ready = || {
                 found = read();
@@ -160,7 +160,7 @@ impl PrintBuffer {
             };
             let pause = |waited, nap: Option<_>, _: &mut dyn FnMut() -> bool| {
                 nap.into_iter().for_each(thread::sleep);
-                if waited < patience { Ok(()) } else { Err(()) }
+                if waited < timeout { Ok(()) } else { Err(()) }
             };
             PACE.wait_until(ready, || start.elapsed(), pause).ok()?;
         }
