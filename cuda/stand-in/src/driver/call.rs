@@ -1,11 +1,14 @@
 //! What every call goes through: counting, planned failures, and the need for a context.
 
+use super::handles::Handle;
 use crate::status::{Result, Status};
 use crate::stream;
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+pub(super) const PRIMARY: Handle = 0xC0;
 
 pub(super) static INITIALISED: AtomicBool = AtomicBool::new(false);
 pub(super) static CONTEXT_USERS: AtomicU64 = AtomicU64::new(0);
@@ -13,8 +16,8 @@ pub(super) static CALLS: Mutex<BTreeMap<&str, u64>> = Mutex::new(BTreeMap::new()
 pub(super) static FAILURE: Mutex<Option<Failure>> = Mutex::new(None);
 
 thread_local! {
-    /// How many times this thread has pushed the context.
-    pub(super) static PUSHED: Cell<u32> = const { Cell::new(0) };
+    /// This thread's stack of contexts.
+    pub(super) static PUSHED: RefCell<Vec<Handle>> = const { RefCell::new(Vec::new()) };
 }
 
 pub(super) struct Failure {
@@ -25,7 +28,7 @@ pub(super) struct Failure {
 
 impl Failure {
     fn applies_to(&self, name: &str) -> bool {
-        let giving_back = "Free Destroy Unload Unregister Release Trim Ctx Error";
+        let giving_back = "Free Destroy Unload Unregister Release Ctx Error";
         match self.name.as_str() {
             "" => name.contains("Retain") || !giving_back.split(' ').any(|w| name.contains(w)),
             wanted => wanted == name,
@@ -45,7 +48,7 @@ pub(super) fn enter(name: &'static str, needs: Needs, body: impl FnOnce() -> Res
         Needs::Nothing => Ok(()),
         Needs::Init => Status::NOT_INITIALIZED.unless(INITIALISED.load(Ordering::SeqCst)),
         Needs::Context => Status::INVALID_CONTEXT
-            .unless(PUSHED.get() > 0 && CONTEXT_USERS.load(Ordering::SeqCst) > 0)
+            .unless(!PUSHED.with_borrow(Vec::is_empty) && CONTEXT_USERS.load(Ordering::SeqCst) > 0)
             .and(stream::health()),
     };
     let outcome = ready.and(planned_failure(name)).and_then(|()| body());

@@ -1,14 +1,13 @@
-//! The one GPU, which is a small Hopper, and its primary context.
+//! The one GPU, which is a small Hopper, and its contexts.
 
-use super::call::{CONTEXT_USERS, INITIALISED, PUSHED, entry_points};
-use super::handles::Handle;
+use super::call::{CONTEXT_USERS, INITIALISED, PRIMARY, PUSHED, entry_points};
+use super::handles::{Handle, Table};
 use crate::memory::DEVICE_BYTES;
 use crate::status::{Status, abort};
 use std::ffi::{CStr, c_char};
 use std::sync::atomic::Ordering;
 
 const NAME: &CStr = c"libcuda stand-in";
-const CONTEXT: Handle = 0xC0;
 
 pub(super) const MULTIPROCESSORS: u32 = 8;
 pub(super) const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
@@ -19,14 +18,13 @@ pub(super) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 pub(super) const USUAL_SHARED: u32 = 48 << 10;
 pub(super) const MAX_SHARED: u32 = 227 << 10;
 
+/// Besides the primary one. Nothing runs in them.
+pub(super) static OTHER_CONTEXTS: Table<()> = Table::new();
+
 entry_points! { Nothing:
     fn cuInit(flags: u32) {
         Status::INVALID_VALUE.unless(flags == 0)?;
         INITIALISED.store(true, Ordering::SeqCst);
-    }
-
-    fn cuDriverGetVersion(version: &mut i32) {
-        *version = 13_000;
     }
 
     fn cuGetErrorString(code: i32, text: &mut *const c_char) {
@@ -70,16 +68,20 @@ entry_points! { Init:
             // The compute capability.
             75 => 9,
             76 => 0,
-            97 => MAX_SHARED,
-            // Unified addresses, cooperative launch, registered memory, pools and 64-bit writes.
-            41 | 95 | 99 | 115 | 122 => 1,
+            81 | 97 => MAX_SHARED,
+            // A multiprocessor's registers and blocks, and the shared memory that each block reserves.
+            82 => 65_536,
+            106 => 32,
+            111 => 0,
+            // It can register memory.
+            99 => 1,
             other => abort(format!("device attribute {other} is not modelled")),
         };
     }
 
     fn cuDevicePrimaryCtxRetain(context: &mut Handle, _device: i32) {
         CONTEXT_USERS.fetch_add(1, Ordering::SeqCst);
-        *context = CONTEXT;
+        *context = PRIMARY;
     }
 
     fn cuDevicePrimaryCtxRelease_v2(_device: i32) {
@@ -88,13 +90,29 @@ entry_points! { Init:
         }
     }
 
+    fn cuCtxCreate_v2(context: &mut Handle, _flags: u32, _device: i32) {
+        *context = OTHER_CONTEXTS.add(());
+        PUSHED.with_borrow_mut(|pushed| pushed.push(*context));
+    }
+
+    fn cuCtxDestroy_v2(context: Handle) {
+        OTHER_CONTEXTS.remove(context);
+    }
+
+    fn cuCtxSetLimit(_limit: i32, _value: usize) {
+        if PUSHED.with_borrow(|pushed| pushed.last() == Some(&PRIMARY)) {
+            abort("this would change a limit of other code's kernels");
+        }
+    }
+
     fn cuCtxPushCurrent_v2(context: Handle) {
-        Status::INVALID_CONTEXT.unless(context == CONTEXT)?;
-        PUSHED.set(PUSHED.get() + 1);
+        if context != PRIMARY {
+            OTHER_CONTEXTS.get(context);
+        }
+        PUSHED.with_borrow_mut(|pushed| pushed.push(context));
     }
 
     fn cuCtxPopCurrent_v2(context: &mut Handle) {
-        PUSHED.set(PUSHED.get().checked_sub(1).ok_or(Status::INVALID_CONTEXT)?);
-        *context = CONTEXT;
+        *context = PUSHED.with_borrow_mut(Vec::pop).ok_or(Status::INVALID_CONTEXT)?;
     }
 }

@@ -7,9 +7,9 @@ use super::module::{FUNCTIONS, Function};
 use super::stream::STREAMS;
 use crate::ptx::run::{Shape, run};
 use crate::status::{Result, Status};
-use std::slice;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex};
+use std::{env, slice};
 
 const COOPERATIVE: u32 = 2;
 // The keys of a launch's `extra` list.
@@ -96,6 +96,15 @@ impl Launch {
         })
     }
 
+    fn start(self, stream: Handle) -> Result {
+        let stream = STREAMS.get(stream);
+        stream.push(move || self.run());
+        match env::var_os("CUDA_LAUNCH_BLOCKING") {
+            Some(_) => stream.end().wait(),
+            None => Ok(()),
+        }
+    }
+
     fn run(&self) -> Result {
         run(&self.function.kernel, self.shape, &self.parameters)
     }
@@ -114,7 +123,7 @@ entry_points! { Context:
         let shape = Shape { grid: [gx, gy, gz], block: [bx, by, bz], shared };
         // SAFETY: these are the client's parameters.
         let launch = unsafe { Launch::new(function, shape, Parameters { each, extra }) }?;
-        STREAMS.get(stream).push(move || launch.run());
+        launch.start(stream)?;
     }
 
     fn cuLaunchKernelEx(
@@ -134,7 +143,7 @@ entry_points! { Context:
                 Status::COOPERATIVE_TOO_LARGE.unless(fits)?;
             }
         }
-        STREAMS.get(config.stream).push(move || launch.run());
+        launch.start(config.stream)?;
     }
 
     fn cuGraphCreate(graph: &mut Handle, _flags: u32) {

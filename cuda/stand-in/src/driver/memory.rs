@@ -1,6 +1,6 @@
 //! Allocating, copying and filling.
 
-use super::call::entry_points;
+use super::call::{PRIMARY, PUSHED, entry_points};
 use super::handles::{Handle, Table};
 use super::stream::STREAMS;
 use crate::memory::{self, DEVICE_BYTES, Kind};
@@ -92,7 +92,9 @@ entry_points! { Context:
     }
 
     fn cuMemHostUnregister(address: u64) {
-        wait_for_all()?;
+        if PUSHED.with_borrow(|pushed| pushed.last() == Some(&PRIMARY)) {
+            wait_for_all()?;
+        }
         memory::release(Kind::Registered, address).or(Err(Status::NOT_REGISTERED))?;
     }
 
@@ -113,12 +115,6 @@ entry_points! { Context:
 
     fn cuMemPoolSetAccess(pool: Handle, _access: *const u32, _count: usize) {
         POOLS.get(pool);
-    }
-
-    fn cuMemPoolTrimTo(pool: Handle, keep: usize) {
-        if *POOLS.get(pool) == Kind::Device {
-            POOLED_BYTES.fetch_min(keep, Ordering::SeqCst);
-        }
     }
 
     fn cuMemAllocFromPoolAsync(address: &mut u64, bytes: usize, pool: Handle, stream: Handle) {

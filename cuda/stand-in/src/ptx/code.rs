@@ -111,6 +111,8 @@ pub(super) enum Operation {
     Barrier {
         waits: bool,
     },
+    /// A barrier that tells each thread whether all voted yes.
+    Vote,
     Warp(Exchange),
     Fence,
     Sleep,

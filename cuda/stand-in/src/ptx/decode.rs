@@ -36,6 +36,7 @@ fn operation(parts: &[&str], to: Type, from: Type) -> Option<Operation> {
         }
         ["bra", ..] => Operation::Branch,
         ["bar", "warp", "sync"] => Operation::Warp(Exchange::Nothing),
+        ["bar" | "barrier", "red", "and", ..] => Operation::Vote,
         ["bar" | "barrier", ..] if !has("red") && !has("cluster") => {
             Operation::Barrier { waits: has("sync") }
         }

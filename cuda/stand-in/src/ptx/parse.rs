@@ -301,7 +301,7 @@ impl<'t> Names<'t> {
             ("%nctaid", axis) => Special::Blocks(axis),
             ("%laneid", _) => Special::Lane,
             ("%dynamic_smem_size", _) => Special::DynamicShared,
-            ("%globaltimer" | "%clock64", _) => Special::Nanoseconds,
+            ("%globaltimer" | "%clock64" | "%clock", _) => Special::Nanoseconds,
             _ if name.starts_with("%envreg") => return Some(Operand::Constant(0)),
             _ => {
                 let next = self.registers.len();

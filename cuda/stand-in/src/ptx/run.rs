@@ -82,7 +82,7 @@ fn run_block(block: &mut Block<'_>, threads: &mut [Thread]) -> Result {
                 }
                 _ => continue,
             }
-            open(&mut barriers, running, threads);
+            open(block, &mut barriers, running, threads);
         }
         for warp in threads.chunks_mut(WARP) {
             moved |= meet(block, warp);
@@ -106,13 +106,18 @@ fn run_block(block: &mut Block<'_>, threads: &mut [Thread]) -> Result {
 }
 
 /// Lets threads through each barrier that is full.
-fn open(barriers: &mut [Barrier], running: usize, threads: &mut [Thread]) {
+fn open(block: &Block<'_>, barriers: &mut [Barrier], running: usize, threads: &mut [Thread]) {
     for (index, barrier) in barriers.iter_mut().enumerate() {
         if barrier.arrived > 0 && barrier.arrived >= barrier.count.unwrap_or(running) {
             barrier.arrived = 0;
             let waiting = State::Waiting { barrier: index };
+            let all = !(threads.iter())
+                .any(|thread| thread.state == waiting && thread.vote == Some(false));
             for thread in threads.iter_mut().filter(|thread| thread.state == waiting) {
                 thread.state = State::Ready;
+                if thread.vote.take().is_some() {
+                    thread.set(&thread.operands(block)[0], all.into());
+                }
             }
         }
     }

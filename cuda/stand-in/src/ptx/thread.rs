@@ -52,6 +52,8 @@ pub(super) enum State {
 
 pub(super) struct Thread {
     pub(super) state: State,
+    /// Its say at the barrier where it waits, if that takes one.
+    pub(super) vote: Option<bool>,
     /// Its place in the block, counted along x first.
     rank: u32,
     next: usize,
@@ -63,6 +65,7 @@ impl Thread {
     pub(super) fn new(kernel: &Kernel, rank: u32) -> Self {
         Self {
             state: State::Ready,
+            vote: None,
             rank,
             next: 0,
             registers: vec![0xCDCD_CDCD_CDCD_CDCD; kernel.registers],
@@ -131,6 +134,16 @@ impl Thread {
                     barrier,
                     count,
                     waits,
+                });
+            }
+            Operation::Vote => {
+                let count = (operands.len() == 4).then(|| source(2) as usize);
+                let (barrier, vote) = (source(1) as usize, source(operands.len() - 1) & 1 != 0);
+                self.vote = Some(vote);
+                return Ok(State::Arriving {
+                    barrier,
+                    count,
+                    waits: true,
                 });
             }
             Operation::Warp(exchange) => {
