@@ -79,7 +79,8 @@ __attribute__((always_inline, convergent)) static inline void aql_barrier(void) 
 #elif defined(__NVPTX__) || defined(__CUDACC__)
 
 // For clang as C or CUDA, and for nvcc. The result is ordinary PTX that CUDA can launch too, except
-// that only aql's processor gives meaning to the %envreg registers behind aql_grid_size and aql_hidden.
+// that only aql's loader gives meaning to the %envreg registers behind aql_grid_size and aql_hidden.
+// The loader knows a kernel that expects partial workgroups by its reading every id in inline assembly.
 #if defined(__CUDACC__) || defined(__CUDA__)
 #define AQL_KERNEL(name, ...) extern "C" __attribute__((global)) void name(__VA_ARGS__)
 #define AQL_GLOBAL __attribute__((device))

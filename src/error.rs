@@ -216,7 +216,7 @@ pub enum LaunchProblem {
     /// A zero or oversized grid.
     #[error(
         "each dimension of the grid must have 1 to {} work-items, the whole grid fewer than 2^64, \
-         and on gfx12 the second and third dimension at most 65535 workgroups",
+         and on gfx12 and NVIDIA GPUs the second and third dimension at most 65535 workgroups",
         u32::MAX
     )]
     Grid,
@@ -257,6 +257,18 @@ pub enum LaunchProblem {
         "a cooperative launch must fit on the GPU at once, which holds {limit} of these workgroups, not {workgroups}"
     )]
     NotResident { workgroups: usize, limit: u32 },
+    /// Too many workgroups along the first axis.
+    #[error("a grid may have at most {limit} workgroups along its first axis")]
+    Workgroups { limit: u32 },
+    /// A workgroup too long along its third axis.
+    #[error("a workgroup may have at most {limit} work-items along its third axis")]
+    WorkgroupDepth { limit: u32 },
+    /// The launch's [clusters](crate::Launch::cluster), or the kernel's own, do not fit.
+    #[error("it cannot run in these clusters: {reason}")]
+    Cluster { reason: &'static str },
+    /// A [resident queue](crate::QueueBuilder::resident) cannot run this kernel, or this much of it.
+    #[error("a resident queue cannot run it, since {reason}; launch it on a default queue")]
+    NeedsDefaultQueue { reason: &'static str },
 }
 
 /// Why a queue died. Its unfinished work never completes.

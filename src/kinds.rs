@@ -9,7 +9,7 @@ use std::fmt;
 pub enum AgentKind {
     /// An AMD GPU, through `/dev/kfd`.
     Amd,
-    /// An NVIDIA GPU, through a resident kernel. Needs the cargo feature `cuda`.
+    /// An NVIDIA GPU, through its driver. Needs the cargo feature `cuda`.
     Cuda,
     /// Threads of the host.
     Cpu,

@@ -28,6 +28,7 @@ use std::sync::Arc;
 pub struct Program<'a> {
     pub(crate) amdgpu: Vec<&'a [u8]>,
     pub(crate) ptx: Option<&'a str>,
+    pub(crate) cubin: Option<&'a [u8]>,
     pub(crate) cpu: BTreeMap<Arc<str>, cpu::Kernel>,
     pub(crate) assume_no_host_services: bool,
     pub(crate) stack_size: Option<u32>,
@@ -52,6 +53,13 @@ impl<'a> Program<'a> {
     /// Sets the PTX for NVIDIA GPUs.
     pub fn ptx(mut self, text: &'a str) -> Self {
         self.ptx = Some(text);
+        self
+    }
+
+    /// Sets a cubin or a fatbin for NVIDIA GPUs, to be loaded if there is no PTX. Its kernels run
+    /// only on default queues, and only in whole workgroups.
+    pub fn cubin(mut self, bytes: &'a [u8]) -> Self {
+        self.cubin = Some(bytes);
         self
     }
 
@@ -86,6 +94,7 @@ impl fmt::Debug for Program<'_> {
         f.debug_struct("Program")
             .field("amdgpu_bytes", &amdgpu)
             .field("ptx_bytes", &self.ptx.map(str::len))
+            .field("cubin_bytes", &self.cubin.map(<[u8]>::len))
             .field("cpu", &self.cpu.keys())
             .finish_non_exhaustive()
     }

@@ -1,17 +1,13 @@
-// The memory that the parts of the processor share with the host and with each other.
-// src/layout.rs holds the host's side of it.
+// The memory that the resident block shares with the host, and that its warps share.
+// src/resident/layout.rs has the host's side, and src/ptx/limits.rs the limits.
 #pragma once
 #include "ptx.h"
 
+// A launch must fit all of these at once, since all its workgroups run together.
 constexpr u32 THREADS = 1024;
-constexpr u32 MAX_ARGUMENT_BYTES = 4096;
-// Dispatches of one queue that may be fetched and unfinished.
-constexpr u32 JOBS = 256;
-constexpr u32 MAX_BLOCKS = 512, SHARES = JOBS * MAX_BLOCKS;
-
-// Hardware barriers. Between the first two, threads find their place in a job that may not run
-// yet. The rest go to the workgroups that a block runs side by side.
-enum : u32 { JOB_START, GATE, JOB_END, FIRST_GROUP_BARRIER, BARRIERS = 16 };
+constexpr u32 GROUP_BYTES = 32 << 10, GROUP_ALIGN = 1024;
+constexpr u32 GROUP_BARRIERS = 15; // the hardware's 16, less the block's own
+constexpr u32 ARGUMENT_CHUNKS = 16;
 
 // ---- Host memory ----
 
@@ -24,22 +20,15 @@ struct Signal {
     u64 kind, value, mailbox, event, start, end;
 };
 
-// Not an address: all that the fetcher needs to know of a kernel.
-struct KernelObject {
-    u32 index : 16, argument_chunks : 9, synchronises : 1, stays_home : 1, : 5;
-    u32 group_chunks : 16, magic : 16;
-};
-constexpr u32 KERNEL_MAGIC = 0xA91C;
-
 union alignas(16) Packet {
     u32 words[16];
     u32x4 chunks[4];
     struct {
-        unsigned short header, dimensions, workgroup[4];
+        u16 header, dimensions, workgroup[4];
         u32 grid[3], private_bytes, group_bytes;
-        KernelObject kernel;
+        u64 kernel;
         const u32x4 *arguments;
-        u64 reserved;
+        u64 options;
         Signal *completion;
     };
     struct {
@@ -49,133 +38,63 @@ union alignas(16) Packet {
 };
 static_assert(sizeof(Packet) == 64);
 
-// The host changes a seat's order to attach or detach a queue or to end the processor.
-enum : u32 { SERVE = 1, LEAVE = 2 };
-enum Fault : u32 { NO_FAULT, BAD_TYPE, BAD_KERNEL, BAD_SIZE, BAD_GROUP_MEMORY, BAD_ARGUMENTS };
+// Each index has its own cache line and one writer.
+struct Indices {
+    alignas(128) u64 doorbell;
+    u32 leave; // set by the host to send the block away
+    alignas(128) u64 write_index;
+    alignas(128) u64 read_index;
+};
+static_assert(sizeof(Indices) == 384);
 
+// The block's one parameter.
 struct Queue {
+    Indices *indices;
     Packet *ring;
     // Signals known to hold 1 whenever a packet names them, which saves reading them.
     Signal *pool, *pool_end;
+    u64 first_packet;
     u32 capacity, timestamps;
+    // In nanoseconds: how long the block stays after a packet, and how long at most.
+    u32 idle_time, longest_stay;
 };
-
-// A queue's place at the processor. Each part has its own cache line and one writer.
-struct Seat {
-    alignas(128) u64 doorbell;
-    u32 order;
-    alignas(128) Queue queue;
-    alignas(128) u64 write_index;
-    alignas(128) u64 read_index;
-    alignas(128) u64 finished; // every packet before this has completed
-    u64 clock;                 // when `obeyed` was written
-    u32 obeyed, fault;
-};
-static_assert(sizeof(Seat) == 640);
-
-// ---- Device memory ----
-
-// A dispatch, worked out for the blocks that run it. workgroups.ptx and src/ptx/rewrite.rs know
-// its offsets.
-struct alignas(16) Launch {
-    u32 size[3], kernel;
-    u32 groups[3], total_groups;
-    u32 grid[3], stride; // the step from one workgroup of a team to its next
-    u32 dimensions, dynamic_bytes, team_threads, linear;
-    u32 teams, group_bytes, shares, first_share;
-    u32 argument_chunks, timestamps;
-    Signal *completion;
-};
-static_assert(sizeof(Launch) == 96);
-constexpr u32 NO_KERNEL = ~0u;
-
-struct alignas(128) Job {
-    Launch launch;
-    u32x4 arguments[MAX_ARGUMENT_BYTES / 16];
-};
-
-struct alignas(32) Progress {
-    u32 shares_left;
-    u64 start, end;
-};
-
-// A queue's work on its way to the workers. A job is cut into shares, at most one for each worker,
-// and the queue's shares go to the workers in rotation.
-struct Board {
-    alignas(256) u32 shares_done;
-    // These two are for all seats, and only the first board's are used.
-    alignas(256) u32 departures;
-    alignas(256) u32 last_activity; // in nanoseconds
-    alignas(256) Progress progress[JOBS];
-    Job jobs[JOBS];
-    u64 shares[SHARES];
-};
-static_assert(sizeof(Board) == 2138880);
-
-// A share is one word, so that a worker cannot see half of it.
-struct Share {
-    u32 after; // what `shares_done` must reach first
-    u32 job : 8, lap : 24;
-};
-DEVICE u32 lap_of(u32 share) { return share / SHARES + 1; }
-
-struct Chip {
-    Seat *seats;
-    Board *boards;
-    u32 seat_count, group_bytes;
-};
-
-DEVICE u32 workers(const Chip &chip) { return blocks() - chip.seat_count; }
+static_assert(sizeof(Queue) == 56);
 
 // ---- Shared memory ----
 
-// Rows are padded so that each lane can read its own without a bank conflict.
-struct Fetched {
+enum Kind : u32 {
+    REFUSED, // left for the host to deal with
+    WAIT,    // a barrier packet
+    TINY,    // a dispatch that needs one warp and nothing else
+    WIDE,    // any other dispatch
+};
+
+// What a packet takes to run.
+struct alignas(16) Plan {
+    Kind kind;
+    u32 kernel;       // its number among those that are linked in
+    u32 team_threads; // a workgroup, rounded up to whole warps
+    u32 team_bytes;
+    u32 groups[3], threads;
+};
+
+// A fetched packet. Kernels read it in place: src/ptx/paste.rs knows the offsets.
+struct Job {
     Packet packet;
-    u32x4 padding;
+    Plan plan;
+    u32x4 arguments[ARGUMENT_CHUNKS];
 };
+static_assert(sizeof(Job) == 352);
 
-struct Pending {
-    Signal *completion;
-    u32 ordered;
-};
+// As many as the block can fetch with one load from each thread.
+constexpr u32 JOBS = THREADS / ARGUMENT_CHUNKS;
 
-// What the warps of a seat's block tell each other. Counters wrap.
-struct Home {
-    Queue queue;
-    u64 read_index;
-    u32 base;               // turns a count of packets into an index of the present queue
-    u32 freeable;           // packets, from the fetcher
-    u32 freed, finished;    // packets, from the retirer
-    u32 issued, retired;    // jobs
-    u32 crew_busy, leaving;
-    u32 doze;               // nanoseconds between polls, from the retirer
-    u32 dealt, after;       // shares, private to the fetcher
-    u32 reaction, misses;   // see hold_back
-    u32 last_shape[16];     // of the launch that the crew waits in; zero if it does not
-    Fetched fetched[WARP];
-    Pending pending[JOBS];
-};
+SHARED Job jobs[JOBS];
+// GROUP_BYTES, after up to GROUP_ALIGN of padding.
+extern SHARED __attribute__((aligned(16))) char group_memory[];
 
-// A job that the block is to run, and what goes with it.
-struct Stage {
-    Job job;
-    u32 *shares_done;
-    Progress *progress;
-    u32 seat, rank, after;
-    u32 gate;     // how many threads meet there: the teams, its keeper and a crew's finisher
-    u32 admitted; // whether the gate let it run
-    u64 started;
-};
+DEVICE u32 packet_type(const Packet &packet) { return packet.header & 0xFF; }
 
-// A worker runs one while its scout fills the other. A seat's crew uses only the first.
-SHARED Stage stages[2];
-SHARED Home home;
-extern SHARED __attribute__((aligned(128))) char group_memory[];
-
-// In a seat's block, all warps but the fetcher and the retirer.
-constexpr u32 CREW_THREADS = THREADS - 2 * WARP;
-
-DEVICE Packet *slot_of(u32 packet) {
-    return &home.queue.ring[(home.base + packet) & (home.queue.capacity - 1)];
+DEVICE Packet &slot_of(const Queue &queue, u32 index) {
+    return queue.ring[index & (queue.capacity - 1)];
 }

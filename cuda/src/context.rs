@@ -1,20 +1,24 @@
-//! A GPU's primary context, which all CUDA code in the process shares.
+//! The driver's contexts, and the streams in them.
 
-use crate::Error;
 use crate::driver::{Driver, Handle, output};
+use crate::error::{Error, PtxError};
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
 use std::ops::Deref;
+use std::sync::Arc;
 
-const NON_BLOCKING: u32 = 1;
-const JIT_ERROR_LOG: [i32; 2] = [5, 6];
+const CU_STREAM_NON_BLOCKING: u32 = 1;
+const CU_JIT_ERROR_LOG_BUFFER: i32 = 5;
+const CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: i32 = 6;
+const CU_LIMIT_STACK_SIZE: i32 = 0;
 
-/// Keeps the primary context alive. What was made in it lasts until its last user lets go.
+/// Keeps a context alive. What was made in it lasts until its last user lets go.
 #[derive(Debug)]
 pub struct Context {
     driver: &'static Driver,
     device: i32,
     handle: Handle,
+    is_primary: bool,
 }
 
 /// The driver, while a context is current on this thread.
@@ -25,7 +29,7 @@ pub struct Current<'c> {
 }
 
 impl Context {
-    /// Joins the primary context of the GPU with this ordinal.
+    /// Joins the primary context of the GPU with this ordinal, which all CUDA code shares.
     pub fn new(ordinal: u32) -> Result<Self, Error> {
         let driver = Driver::get()?;
         // SAFETY: the pointers are to locals.
@@ -36,8 +40,28 @@ impl Context {
                 driver,
                 device,
                 handle,
+                is_primary: true,
             })
         }
+    }
+
+    /// Another context on the same GPU, in which no kernel is to run.
+    pub(crate) fn sibling(&self) -> Result<Self, Error> {
+        let (driver, device) = (self.driver, self.device);
+        // SAFETY: the pointers are to locals. The new context is current until it is popped.
+        let handle = unsafe {
+            let handle = output(|context| driver.cuCtxCreate_v2(context, 0, device))?;
+            // The stacks of its kernels are most of the device memory that a context takes.
+            let _ = driver.cuCtxSetLimit(CU_LIMIT_STACK_SIZE, 0);
+            output(|popped| driver.cuCtxPopCurrent_v2(popped))?;
+            handle
+        };
+        Ok(Self {
+            driver,
+            device,
+            handle,
+            is_primary: false,
+        })
     }
 
     /// Makes this the thread's context until the result is dropped.
@@ -54,7 +78,12 @@ impl Context {
 impl Drop for Context {
     fn drop(&mut self) {
         // SAFETY: nothing borrows the context any more.
-        let _ = unsafe { self.driver.cuDevicePrimaryCtxRelease_v2(self.device) };
+        let _ = unsafe {
+            match self.is_primary {
+                true => self.driver.cuDevicePrimaryCtxRelease_v2(self.device),
+                false => self.driver.cuCtxDestroy_v2(self.handle),
+            }
+        };
     }
 }
 
@@ -62,22 +91,28 @@ impl Current<'_> {
     /// A stream that waits for no other.
     pub fn stream(&self) -> Result<Handle, Error> {
         // SAFETY: the pointer is to a local.
-        output(|stream| unsafe { self.cuStreamCreate(stream, NON_BLOCKING) })
+        output(|stream| unsafe { self.cuStreamCreate(stream, CU_STREAM_NON_BLOCKING) })
     }
 
-    /// Compiles and loads PTX. This may wait for every kernel of the context.
+    /// Compiles and loads PTX. The driver waits for every kernel of the context.
     pub fn load(&self, ptx: &str) -> Result<Handle, Error> {
-        let (ptx, mut log) = (c_string(ptx)?, [0_u8; 4096]);
+        // SAFETY: the text ends in a zero.
+        unsafe { self.load_image(c_string(ptx)?.as_bytes_with_nul()) }
+    }
+
+    /// The same for code in any form.
+    ///
+    /// # Safety
+    ///
+    /// The driver is told no length, so `image` must be whole, and end in a zero if it is text.
+    pub unsafe fn load_image(&self, image: &[u8]) -> Result<Handle, Error> {
+        let mut log = [0_u8; 4096];
+        let options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
         let mut values = [log.as_mut_ptr().expose_provenance(), log.len() - 1];
-        // SAFETY: the text ends in a zero, and the options describe `log`.
+        // SAFETY: the caller vouches for the image, and the options describe `log`.
         let loaded = output(|module| unsafe {
-            self.cuModuleLoadDataEx(
-                module,
-                ptx.as_ptr(),
-                2,
-                JIT_ERROR_LOG.as_ptr(),
-                values.as_mut_ptr(),
-            )
+            let image = image.as_ptr().cast();
+            self.cuModuleLoadDataEx(module, image, 2, options.as_ptr(), values.as_mut_ptr())
         });
         loaded.map_err(|error| match CStr::from_bytes_until_nul(&log) {
             Ok(log) if !log.is_empty() => Error::Compile(log.to_string_lossy().into()),
@@ -98,7 +133,7 @@ impl Current<'_> {
 }
 
 pub(crate) fn c_string(text: &str) -> Result<CString, Error> {
-    CString::new(text).map_err(|_| crate::PtxError::NotPtx.into())
+    CString::new(text).map_err(|_| PtxError::NotPtx.into())
 }
 
 impl Deref for Current<'_> {
@@ -113,5 +148,30 @@ impl Drop for Current<'_> {
     fn drop(&mut self) {
         // SAFETY: this undoes the push in `enter`, on the same thread.
         let _ = output(|popped| unsafe { self.cuCtxPopCurrent_v2(popped) });
+    }
+}
+
+/// A stream that waits for no other. Dropping it waits for nothing either.
+#[derive(Debug)]
+pub(crate) struct Stream {
+    context: Arc<Context>,
+    pub(crate) handle: Handle,
+}
+
+impl Stream {
+    pub(crate) fn new(context: &Arc<Context>) -> Result<Self, Error> {
+        let handle = context.enter()?.stream()?;
+        Ok(Self {
+            context: context.clone(),
+            handle,
+        })
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        let _ =
+            (self.context.enter()).map(|driver| unsafe { driver.cuStreamDestroy_v2(self.handle) });
     }
 }

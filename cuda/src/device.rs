@@ -1,22 +1,29 @@
 //! An open GPU.
 
-use crate::resident::{Gpu, PATIENCE};
-use crate::{DeviceInfo, Error, Transfers, supervisor};
+use crate::clock::Clock;
+use crate::error::Error;
+use crate::gpu::{Gpu, SET_UP_TIMEOUT, lock, wait_until};
+use crate::info::DeviceInfo;
+use crate::memory::{Budget, DeviceMemory, Heap, HostMemory};
+use crate::program::{Loader, Program};
+use crate::queue::{Queue, QueueOptions};
+use crate::resident::Residents;
+use crate::serve::{Places, Services};
+use crate::transfer::Transfers;
+use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-const DEFAULT_IDLE_TIMEOUT: Duration = Duration::from_millis(100);
-
-/// A GPU with a packet processor of its own. It closes when all that was made from it is dropped.
+/// A GPU, in the primary context that all CUDA code in the process shares. It closes when all that
+/// was made from it is dropped.
 #[derive(Clone, Debug)]
 pub struct Device {
-    pub(crate) gpu: Arc<Gpu>,
-    transfers: Transfers,
+    services: Arc<Services>,
+    residents: Arc<Residents>,
 }
 
 impl Device {
-    /// Opens the GPU with this [ordinal](DeviceInfo::ordinal). Nothing runs on it until it has a queue.
+    /// Opens the GPU with this [ordinal](DeviceInfo::ordinal).
     pub fn open(ordinal: u32) -> Result<Self, Error> {
         let info = DeviceInfo::query(ordinal)?;
         if info.capability < 70 {
@@ -26,62 +33,98 @@ impl Device {
                 reason,
             });
         }
-        let gpu = Arc::new(Gpu::open(info)?);
-        gpu.state().idle_timeout = DEFAULT_IDLE_TIMEOUT;
-        let transfers = Transfers::install(&gpu)?;
-        supervisor::spawn(&gpu)?;
-        Ok(Self { gpu, transfers })
+        let gpu = Gpu::open(info)?;
+        let heap = Heap::new(&gpu)?;
+        let services = Arc::new(Services {
+            loader: Loader::new(&gpu, &heap),
+            clock: Clock::new(&gpu, &heap)?,
+            queues: Places::default(),
+            connections: Places::default(),
+            heap,
+            gpu,
+        });
+        Ok(Self {
+            services,
+            residents: Arc::default(),
+        })
     }
 
     /// What the driver says of the GPU.
     pub fn info(&self) -> &DeviceInfo {
-        &self.gpu.info
+        &self.services.gpu.info
     }
 
-    /// The built-in kernels that copy and fill.
+    /// Loads PTX text. As for any CUDA program, the driver first waits for running kernels.
+    pub fn load(&self, ptx: &str) -> Result<Program, Error> {
+        self.services.loader.load_ptx(ptx)
+    }
+
+    /// Loads a cubin or a fatbin, as [`load`](Self::load) does PTX. Its kernels run only on default
+    /// queues, and only in whole workgroups.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Binary`] if it is neither, is cut short, or has no code for this GPU.
+    pub fn load_binary(&self, image: &[u8]) -> Result<Program, Error> {
+        self.services.loader.load_binary(image)
+    }
+
+    /// Makes a queue, with a thread of its own.
+    pub fn queue(&self, options: QueueOptions) -> Result<Queue, Error> {
+        Queue::start(&self.services, &self.residents, options)
+    }
+
+    /// The packets that copy and fill.
     pub fn transfers(&self) -> Transfers {
-        self.transfers
+        Transfers::new()
     }
 
-    /// Sets how long the processor stays after the last packet; 100 ms at first. The next packet
-    /// brings it back, in 0.5 to 8 ms.
+    /// Allocates zeroed host memory.
+    pub fn host_memory(&self, len: usize) -> Result<HostMemory, Error> {
+        self.services.heap.host_memory(len)
+    }
+
+    /// Allocates zeroed device memory.
+    pub fn device_memory(&self, len: usize) -> Result<DeviceMemory, Error> {
+        self.services.heap.device_memory(len)
+    }
+
+    /// Pins `len` bytes at `pointer` and maps them for the GPU, with no copy. Dropping the result
+    /// unpins them at once.
+    ///
+    /// # Safety
+    ///
+    /// The memory must stay allocated until the result is dropped.
+    pub unsafe fn import(&self, pointer: NonNull<u8>, len: usize) -> Result<HostMemory, Error> {
+        // SAFETY: the caller keeps the memory.
+        unsafe { self.services.heap.import(pointer, len) }
+    }
+
+    /// The GPU's free and total memory.
+    pub fn budget(&self) -> Result<Budget, Error> {
+        self.services.heap.budget()
+    }
+
+    /// Sets how long a resident queue's block stays after its last packet; 1 ms at first.
     pub fn set_idle_timeout(&self, timeout: Duration) {
-        self.gpu.state().idle_timeout = timeout;
-        self.gpu.notify();
+        *lock(&self.residents.idle_timeout) = timeout;
     }
 
-    /// Waits for running kernels and sends the processor away until there is a packet to run.
+    /// Waits for the kernels that resident blocks are running, and sends the blocks away until
+    /// there is a packet for them.
     pub fn park(&self) -> Result<(), Error> {
-        self.gpu.lock()?.stop()
+        let _paused = self.services.gpu.blocks.pause();
+        wait_until(SET_UP_TIMEOUT, || !self.is_resident())
     }
 
-    /// Whether the processor is on the GPU now.
+    /// Whether some resident queue's block is on the GPU now.
     pub fn is_resident(&self) -> bool {
-        self.gpu.is_running()
+        self.services.gpu.blocks.any_present()
     }
 
     /// One moment, by the GPU's clock in nanoseconds and by the host's. The host's is late by one
     /// write across the bus.
     pub fn clock(&self) -> Result<(u64, Instant), Error> {
-        let (mut resident, began) = (self.gpu.lock()?, Instant::now());
-        let mut samples = Vec::new();
-        while samples.len() < 4 {
-            resident.start()?;
-            let seat = &self.gpu.seats()[resident.state.seats - 1];
-            let (order, asked) = (seat.order(false), Instant::now());
-            // Spinning, since any delay in seeing the answer is an error in the result.
-            while !seat.has_obeyed(order) && asked.elapsed() < Duration::from_millis(2) {}
-            let answered = Instant::now();
-            if seat.has_obeyed(order) {
-                samples.push((seat.status.clock.load(Ordering::Relaxed), answered));
-            } else if began.elapsed() > PATIENCE {
-                return Err(Error::Busy(PATIENCE));
-            }
-        }
-        self.gpu.notify();
-        let lateness =
-            |&(gpu, host): &(u64, Instant)| (host - began).as_nanos() as i128 - i128::from(gpu);
-        samples.sort_by_key(lateness);
-        Ok(samples[0])
+        self.services.clock.read(&self.services.gpu.enter()?)
     }
 }

@@ -9,7 +9,7 @@
     clippy::too_many_arguments
 )]
 
-use crate::Error;
+use crate::error::Error;
 use libloading::Library;
 use std::ffi::{CStr, c_char, c_void};
 use std::ptr;
@@ -17,11 +17,11 @@ use std::sync::OnceLock;
 
 const LIBRARY: &str = "libcuda.so.1";
 
-pub(crate) const INVALID_VALUE: i32 = 1;
-pub(crate) const OUT_OF_MEMORY: i32 = 2;
-pub(crate) const OPERATING_SYSTEM: i32 = 304;
-pub(crate) const NOT_READY: i32 = 600;
-pub(crate) const ALREADY_REGISTERED: i32 = 712;
+pub(crate) const CUDA_ERROR_INVALID_VALUE: i32 = 1;
+pub(crate) const CUDA_ERROR_OUT_OF_MEMORY: i32 = 2;
+pub(crate) const CUDA_ERROR_OPERATING_SYSTEM: i32 = 304;
+pub(crate) const CUDA_ERROR_NOT_READY: i32 = 600;
+pub(crate) const CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED: i32 = 712;
 
 /// A context, module, function, stream, event, memory pool or graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -128,7 +128,6 @@ macro_rules! entry_points {
 
 entry_points! {
     cuInit(flags: u32);
-    cuDriverGetVersion(version: *mut i32);
     cuDeviceGetCount(count: *mut i32);
     cuDeviceGet(device: *mut i32, ordinal: i32);
     cuDeviceGetName(name: *mut c_char, length: i32, device: i32);
@@ -136,22 +135,23 @@ entry_points! {
     cuDeviceTotalMem_v2(bytes: *mut usize, device: i32);
     cuDevicePrimaryCtxRetain(context: *mut Handle, device: i32);
     cuDevicePrimaryCtxRelease_v2(device: i32);
+    cuCtxCreate_v2(context: *mut Handle, flags: u32, device: i32);
+    cuCtxDestroy_v2(context: Handle);
+    cuCtxSetLimit(limit: i32, value: usize);
     cuCtxPushCurrent_v2(context: Handle);
     cuCtxPopCurrent_v2(context: *mut Handle);
     cuStreamCreate(stream: *mut Handle, flags: u32);
-    cuStreamCreateWithPriority(stream: *mut Handle, flags: u32, priority: i32);
     cuStreamDestroy_v2(stream: Handle);
-    cuStreamWriteValue64_v2(stream: Handle, address: u64, value: u64, flags: u32);
     cuStreamQuery(stream: Handle);
     cuStreamSynchronize(stream: Handle);
     cuEventCreate(event: *mut Handle, flags: u32);
     cuEventDestroy_v2(event: Handle);
     cuEventRecord(event: Handle, stream: Handle);
     cuEventQuery(event: Handle);
+    cuEventSynchronize(event: Handle);
     cuMemPoolCreate(pool: *mut Handle, properties: *const PoolProperties);
     cuMemPoolDestroy(pool: Handle);
     cuMemPoolSetAccess(pool: Handle, access: *const Access, count: usize);
-    cuMemPoolTrimTo(pool: Handle, keep: usize);
     cuMemAllocFromPoolAsync(address: *mut u64, bytes: usize, pool: Handle, stream: Handle);
     cuMemFreeAsync(address: u64, stream: Handle);
     cuMemGetInfo_v2(free: *mut usize, total: *mut usize);
@@ -220,4 +220,12 @@ impl Driver {
 pub fn output<T: Default>(call: impl FnOnce(*mut T) -> Result<(), Error>) -> Result<T, Error> {
     let mut value = T::default();
     call(&mut value).map(|()| value)
+}
+
+/// Whether the work that a query asked about has finished.
+pub(crate) fn finished(answer: Result<(), Error>) -> Result<bool, Error> {
+    match answer {
+        Err(error) if error.code() == Some(CUDA_ERROR_NOT_READY) => Ok(false),
+        answer => answer.map(|()| true),
+    }
 }

@@ -1,6 +1,5 @@
 //! What can go wrong.
 
-use crate::PtxError;
 use std::time::Duration;
 
 /// Why a set-up step failed.
@@ -9,7 +8,7 @@ use std::time::Duration;
 pub enum Error {
     /// The driver's library could not be loaded.
     #[error(
-        "cannot load the NVIDIA driver ({0}); install it, or start the container with `--gpus all`"
+        "cannot load the NVIDIA driver ({0}); install version 550 or later, or start the container with `--gpus all`"
     )]
     NoDriver(String),
     /// A call to the driver failed.
@@ -55,9 +54,12 @@ pub enum Error {
         /// The size of the memory.
         size: usize,
     },
-    /// The PTX cannot be joined to the processor.
+    /// The text is not PTX that can be loaded.
     #[error(transparent)]
     Ptx(#[from] PtxError),
+    /// The bytes are not a cubin or a fatbin that this GPU runs.
+    #[error("cannot load the cubin or fatbin: {0}")]
+    Binary(&'static str),
     /// The driver's compiler refused the PTX.
     #[error("the NVIDIA driver cannot compile the PTX: {0}")]
     Compile(String),
@@ -70,10 +72,10 @@ pub enum Error {
         /// How many there can be.
         limit: usize,
     },
-    /// The step needs a moment in which no kernel runs.
+    /// The step had to wait for a kernel, which did not end.
     #[error("this step must wait for running kernels, and one has not ended in {0:?}")]
     Busy(Duration),
-    /// The supervising thread could not be started.
+    /// A thread could not be started.
     #[error("cannot start a thread: {0}")]
     Thread(std::io::ErrorKind),
     /// The GPU has faulted.
@@ -81,11 +83,48 @@ pub enum Error {
     Fault(#[from] Fault),
 }
 
+impl Error {
+    /// The `CUresult`, if the driver gave one.
+    pub(crate) fn code(&self) -> Option<i32> {
+        match *self {
+            Self::Driver { code, .. } => Some(code),
+            _ => None,
+        }
+    }
+}
+
+/// Why some PTX cannot be run.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum PtxError {
+    /// It lacks the header of 64-bit PTX.
+    #[error("not 64-bit PTX text; compile with `nvcc -ptx` or `clang -S`")]
+    NotPtx,
+    /// It breaks the rules of the language.
+    #[error("malformed PTX: {problem}, at `{excerpt}`")]
+    Malformed {
+        /// What is wrong.
+        problem: &'static str,
+        /// The start of the text at fault.
+        excerpt: String,
+    },
+    /// A kernel uses something that cannot be provided.
+    #[error("`{excerpt}` in {function}: there is no support for {feature}")]
+    Unsupported {
+        /// The kernel or function that uses it.
+        function: String,
+        /// The start of the text at fault.
+        excerpt: String,
+        /// What is not supported.
+        feature: &'static str,
+    },
+}
+
 /// Why a queue has stopped for good.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Fault {
-    /// A kernel faulted, or the processor could not be started. Every queue of the device is dead.
+    /// A kernel faulted. Every queue of the device is dead.
     #[error("the GPU stopped: {description} (CUDA error {code})")]
     #[non_exhaustive]
     Device {
@@ -97,18 +136,16 @@ pub enum Fault {
     /// The queue met a packet that cannot be run. Other queues carry on.
     #[error("invalid packet: {0}")]
     Packet(&'static str),
-}
-
-impl Fault {
-    /// Decodes `Fault` of device/layout.h.
-    pub(crate) fn of_packet(code: u32) -> Option<Self> {
-        Some(Self::Packet(match code {
-            0 => return None,
-            1 => "only kernel dispatch, barrier-AND and barrier-OR packets run on an NVIDIA GPU",
-            2 => "its kernel object is not that of a loaded kernel",
-            3 => "its grid or workgroup is empty or too large",
-            4 => "it asks for too much group memory",
-            _ => "its arguments are missing or not aligned to 16 bytes",
-        }))
-    }
+    /// The driver refused what a packet asked for. Other queues carry on.
+    #[error("the NVIDIA driver refused a packet: {description} (CUDA error {code})")]
+    #[non_exhaustive]
+    Refused {
+        /// The `CUresult`.
+        code: i32,
+        /// The driver's words for it.
+        description: &'static str,
+    },
+    /// A raw packet on a resident queue is not one that it can run. Other queues carry on.
+    #[error("a resident queue cannot run the kernel: {0}; use a default queue")]
+    NotResident(&'static str),
 }

@@ -1,19 +1,19 @@
 //! Which NVIDIA GPUs there are.
 
-use crate::Error;
 use crate::driver::{Driver, output};
+use crate::error::Error;
 use std::ffi::CStr;
 
-// `CUdevice_attribute`s.
-const MULTIPROCESSORS: i32 = 16;
-const THREADS_PER_MULTIPROCESSOR: i32 = 39;
-const CAPABILITY_MAJOR: i32 = 75;
-const CAPABILITY_MINOR: i32 = 76;
-const SHARED_PER_BLOCK: i32 = 97;
-const HOST_REGISTER: i32 = 99;
-
-/// Shared memory that a block keeps for the processor itself, rounded up.
-const OWN_SHARED_BYTES: u32 = 16 << 10;
+const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: i32 = 16;
+const CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: i32 = 39;
+const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: i32 = 75;
+const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: i32 = 76;
+const CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: i32 = 81;
+const CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR: i32 = 82;
+const CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: i32 = 97;
+const CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED: i32 = 99;
+const CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR: i32 = 106;
+const CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK: i32 = 111;
 
 /// A GPU, as the driver describes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +33,18 @@ pub struct DeviceInfo {
     pub group_size: u32,
     /// Whether it can use host memory that was allocated elsewhere.
     pub can_import: bool,
-    pub(crate) threads_per_multiprocessor: u32,
+    pub(crate) room: Room,
+}
+
+/// What one multiprocessor has to share out among its blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Room {
+    threads: u32,
+    blocks: u32,
+    registers: u32,
+    shared_bytes: u32,
+    /// What the driver takes of that for each block.
+    reserved_bytes: u32,
 }
 
 /// Lists the GPUs, without opening any.
@@ -60,15 +71,43 @@ impl DeviceInfo {
                 name: CStr::from_ptr(name.as_ptr().cast())
                     .to_string_lossy()
                     .into(),
-                capability: attribute(CAPABILITY_MAJOR)? * 10 + attribute(CAPABILITY_MINOR)?,
-                multiprocessors: attribute(MULTIPROCESSORS)?,
+                capability: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
+                    + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+                multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,
                 memory_bytes: output(|bytes| driver.cuDeviceTotalMem_v2(bytes, device))?,
-                // More would come out of the L1 cache.
-                group_size: (attribute(SHARED_PER_BLOCK)?.saturating_sub(OWN_SHARED_BYTES))
-                    .min(64 << 10),
-                can_import: attribute(HOST_REGISTER)? != 0,
-                threads_per_multiprocessor: attribute(THREADS_PER_MULTIPROCESSOR)?,
+                group_size: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?,
+                can_import: attribute(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)? != 0,
+                room: Room {
+                    threads: attribute(CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?,
+                    blocks: attribute(CU_DEVICE_ATTRIBUTE_MAX_BLOCKS_PER_MULTIPROCESSOR)?,
+                    registers: attribute(CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR)?,
+                    shared_bytes: attribute(
+                        CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR,
+                    )?,
+                    reserved_bytes: attribute(
+                        CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK,
+                    )?,
+                },
             })
         }
+    }
+
+    /// How many blocks the GPU holds at once, by the rules of CUDA's occupancy calculator. The
+    /// driver would say the same, but a launch may not call it.
+    pub(crate) fn blocks_at_once(&self, threads: u32, registers: u32, shared_bytes: u32) -> u32 {
+        // Each quarter of a multiprocessor has its own registers.
+        const QUARTERS: u32 = 4;
+        let (room, warps) = (self.room, threads.div_ceil(32).max(1));
+        let registers_of_warp = (32 * registers.max(1)).next_multiple_of(256);
+        let most_warps =
+            (room.threads / 32).min(room.registers / QUARTERS / registers_of_warp * QUARTERS);
+        let granule = if self.capability < 80 { 256 } else { 128 };
+        let granules = shared_bytes
+            .saturating_add(room.reserved_bytes)
+            .div_ceil(granule);
+        let by_memory = (room.shared_bytes / granule)
+            .checked_div(granules)
+            .unwrap_or(u32::MAX);
+        self.multiprocessors * room.blocks.min(most_warps / warps).min(by_memory)
     }
 }

@@ -1,9 +1,13 @@
 //! HSA AQL queues on an NVIDIA GPU.
 //!
-//! NVIDIA's hardware reads no AQL, so a kernel that stays on the GPU acts as the packet processor.
-//! It polls the same rings, doorbells and signals as an AMD GPU would, in pinned host memory, and
-//! runs ordinary PTX kernels, which are compiled into it when they are loaded. Only the NVIDIA
-//! driver is needed, and only at run time. Most programs use this through the `aql` crate.
+//! NVIDIA's hardware reads no AQL, so each queue has a packet processor in software, which follows
+//! the same rings, doorbells and signals as an AMD GPU would. Only the NVIDIA driver is needed, and
+//! only at run time. Most programs use this through the `aql` crate.
+//!
+//! - By default the processor is a host thread, which launches kernels through the driver. It runs
+//!   whatever CUDA does.
+//! - On a [resident](QueueOptions::resident) queue it is one block that stays on the GPU. That has
+//!   the shortest round trip, for [small launches of simple kernels](Kernel::check_resident).
 //!
 //! ```no_run
 //! use aql_cuda::{Device, QueueOptions};
@@ -22,40 +26,55 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
-//! # Limits
+//! # Packets
 //!
-//! - While it is resident the processor holds the whole GPU, so other CUDA work gets time slices.
-//!   It leaves when [idle](Device::set_idle_timeout).
-//! - Workgroups are assigned to blocks in advance, so a kernel must not wait for another.
-//! - [`PtxError::Unsupported`] names what a kernel cannot use.
-//! - The GPU has no atomics on host memory: the host must not change a signal that a packet may be
-//!   completing.
+//! Kernel dispatch, barrier-AND and barrier-OR packets run, all with system scope. Signals must be
+//! in [`HostMemory`].
+//!
+//! The bytes of a dispatch's `reserved1`, from the lowest, hold a cluster's size in workgroups along
+//! x, y and z, or zeros for the kernel's own; and then 1 for a cooperative launch.
 
+// Each group of modules imports only from the groups before it.
+
+// The driver, and code as text and bytes.
+mod binary;
 mod context;
-mod device;
 // For `aqlbench`, which calls CUDA as a peer. Like `Context` below, it is no part of the API.
 #[doc(hidden)]
 pub mod driver;
 mod error;
 mod info;
-mod layout;
-mod linker;
+mod ptx;
+
+// What everything on an open GPU shares.
+mod gpu;
+
+// What packets name.
+mod clock;
+mod kernel;
 mod memory;
 mod program;
-mod ptx;
-mod queue;
-mod resident;
-mod supervisor;
 mod transfer;
+
+// What both packet processors need.
+mod serve;
+mod work;
+
+// The packet processors.
+mod launcher;
+mod resident;
+
+// The owners.
+mod device;
+mod queue;
 
 #[doc(hidden)]
 pub use context::{Context, Current};
 pub use device::Device;
-pub use error::{Error, Fault};
+pub use error::{Error, Fault, PtxError};
 pub use info::{DeviceInfo, devices};
-pub use layout::{MAX_ARGUMENT_SIZE, MAX_WORKGROUP};
+pub use kernel::{Kernel, MAX_ARGUMENT_SIZE, MAX_WORKGROUP, Ragged};
 pub use memory::{Budget, DeviceMemory, HostMemory};
-pub use program::{Kernel, Program};
-pub use ptx::PtxError;
+pub use program::Program;
 pub use queue::{MAX_QUEUES, Queue, QueueOptions};
 pub use transfer::Transfers;

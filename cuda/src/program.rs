@@ -1,193 +1,337 @@
-//! Loaded kernels and their global variables.
+//! Loading code, and finding a loaded kernel from a packet.
 
+use crate::binary;
 use crate::context::{Current, c_string};
 use crate::driver::{Handle, output};
-use crate::layout::kernel_object;
-use crate::linker::Unit;
-use crate::ptx::{Module, Signature};
-use crate::resident::{Garbage, Gpu, Resident};
-use crate::{Device, DeviceMemory, Error};
+use crate::error::{Error, PtxError};
+use crate::gpu::{Gpu, Module, Paused, lock};
+use crate::kernel::{Function, Kernel, Ragged};
+use crate::memory::{DeviceMemory, Heap};
+use crate::ptx::limits;
+use crate::ptx::module::Module as Outline;
+use crate::ptx::paste::{self, Compiled};
+use crate::ptx::prologue::{self, Edited};
 use aql_packets::DeviceAddress;
-use std::ops::Range;
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
-/// `CU_FUNC_ATTRIBUTE_NUM_REGS`.
-const REGISTERS: i32 = 4;
+const CUDA_ERROR_INVALID_IMAGE: i32 = 200;
+const CUDA_ERROR_NO_BINARY_FOR_GPU: i32 = 209;
+const CUDA_ERROR_INVALID_PTX: i32 = 218;
+const CUDA_ERROR_INVALID_SOURCE: i32 = 300;
+const CUDA_ERROR_NOT_FOUND: i32 = 500;
 
-/// The kernels of one PTX file. Keep it until every dispatch of them has completed.
+/// The kernels of one file. Keep it until every dispatch of them has completed.
 #[derive(Debug)]
 pub struct Program {
-    gpu: Arc<Gpu>,
-    first: usize,
+    loader: Arc<Loader>,
+    contents: Arc<Contents>,
+}
+
+#[derive(Debug)]
+struct Contents {
     kernels: Vec<Kernel>,
     globals: Vec<(String, DeviceMemory)>,
+    /// As the user gave it.
+    ptx: Option<String>,
 }
 
-/// What a dispatch packet needs to know of a kernel.
-#[derive(Clone, Debug)]
-pub struct Kernel {
-    object: DeviceAddress,
-    signature: Signature,
-}
-
-/// The module that holds a program's variables.
+/// The code that is loaded on a GPU.
 #[derive(Debug)]
-pub(crate) struct Variables(Arc<Gpu>, Handle);
-
-impl Drop for Variables {
-    fn drop(&mut self) {
-        self.0.discard(Garbage::Module(self.1), 0);
-    }
+pub(crate) struct Loader {
+    gpu: Arc<Gpu>,
+    heap: Arc<Heap>,
+    /// By kernel object.
+    kernels: Mutex<HashMap<u64, Kernel>>,
+    /// The programs that have not been rewritten for resident queues. `None` once there has been
+    /// such a queue: from then on that is part of loading, so that it is never part of a launch.
+    unpasted: Mutex<Option<HashMap<usize, Arc<Contents>>>>,
 }
 
-impl Device {
-    /// Loads PTX text from nvcc or clang.
-    ///
-    /// This waits for running kernels to end, and holds every queue back while the driver compiles
-    /// the processor again with the new kernels in it.
-    pub fn load(&self, ptx: &str) -> Result<Program, Error> {
-        // nvcc's libraries end the text with a zero.
-        let ptx = ptx.trim_end_matches('\0');
-        let module = Module::parse(ptx)?;
-        // Declared first, because dropping it takes the lock.
-        let mut variables = None;
-        let mut resident = self.gpu.lock()?;
-        resident.stop()?;
-        self.gpu.check()?;
-        let registers = count_registers(&resident.driver, ptx, &module)?;
+impl Loader {
+    pub(crate) fn new(gpu: &Arc<Gpu>, heap: &Arc<Heap>) -> Arc<Self> {
+        Arc::new(Self {
+            gpu: gpu.clone(),
+            heap: heap.clone(),
+            kernels: Mutex::default(),
+            unpasted: Mutex::new(Some(HashMap::new())),
+        })
+    }
 
-        let mut places = Vec::new();
-        for name in module.globals() {
-            let variables = match &variables {
-                Some(variables) => variables,
-                None => variables.insert(Arc::new(Variables(
-                    self.gpu.clone(),
-                    resident.driver.load(&module.data())?,
-                ))),
-            };
-            let (name, mut address, mut bytes) = (c_string(name)?, 0, 0);
-            // SAFETY: the module is loaded, and the pointers are to locals.
-            unsafe {
-                resident.driver.cuModuleGetGlobal_v2(
-                    &mut address,
-                    &mut bytes,
-                    variables.1,
-                    name.as_ptr(),
-                )
-            }?;
-            places.push((address, bytes));
+    /// The kernel that a packet names.
+    pub(crate) fn find(&self, object: DeviceAddress) -> Option<Kernel> {
+        lock(&self.kernels).get(&object.get()).cloned()
+    }
+
+    /// Has every kernel, now and from now on, know whether it can run on a resident queue.
+    pub(crate) fn prepare_for_resident_queues(&self) {
+        let mut unpasted = lock(&self.unpasted);
+        unpasted
+            .take()
+            .iter()
+            .flat_map(HashMap::values)
+            .for_each(|contents| contents.paste());
+    }
+
+    pub(crate) fn load_ptx(self: &Arc<Self>, ptx: &str) -> Result<Program, Error> {
+        // nvcc's libraries end the text with a zero, and some editors begin it with a mark.
+        let ptx = ptx.trim_end_matches('\0').trim_start_matches('\u{FEFF}');
+        let outline = Outline::read(ptx).ok_or_else(|| not_understood(ptx))?;
+        let edited = prologue::add(&outline, self.gpu.info.capability);
+        let paused = self.gpu.blocks.pause();
+        let load = |text| Module::load(&paused, &self.gpu, |driver| driver.load(text));
+        // The original may compile where the edit does not, and its errors are the user's own.
+        let (module, edited) = match load(&edited.text) {
+            Ok(module) => (module, Some(&edited)),
+            Err(
+                Error::Compile(_)
+                | Error::Driver {
+                    code: CUDA_ERROR_INVALID_PTX,
+                    ..
+                },
+            ) => (load(ptx)?, None),
+            Err(error) => return Err(error),
+        };
+        let module = Arc::new(module);
+        let (mut functions, may_print) =
+            (self.functions(&paused, &module)?, ptx.contains("vprintf"));
+        let places: HashMap<_, _> = outline
+            .kernels
+            .iter()
+            .map(|kernel| kernel.name)
+            .zip(0..)
+            .collect();
+        functions.sort_by_key(|function| places.get(&*function.name).copied());
+        for function in &mut functions {
+            function.may_print = may_print;
+            if let Some(&place) = places.get(&*function.name) {
+                describe(function, &outline, place, edited);
+            }
         }
-        let addresses: Vec<_> = places.iter().map(|&(address, _)| address).collect();
-        let (first, kernels) = resident.link(&module, &addresses, registers)?;
+        self.finish(&module, functions, &outline.globals, Some(ptx.into()))
+    }
 
-        let globals = module.globals().zip(places).zip(variables.iter().cycle());
-        let globals = globals.map(|((name, (address, bytes)), owner)| {
-            (
-                name.into(),
-                DeviceMemory::variable(&self.gpu, owner, DeviceAddress::new(address), bytes),
-            )
+    pub(crate) fn load_binary(self: &Arc<Self>, image: &[u8]) -> Result<Program, Error> {
+        let (names, paused) = (binary::variables(image)?, self.gpu.blocks.pause());
+        // The driver reads the image by words, so it gets an aligned copy if it needs one.
+        let mut copy = Vec::new();
+        if !image.as_ptr().cast::<u64>().is_aligned() {
+            copy.resize(image.len() + 7, 0);
+            let skip = copy.as_ptr().align_offset(8);
+            copy[skip..][..image.len()].copy_from_slice(image);
+        }
+        let image = if copy.is_empty() {
+            image
+        } else {
+            &copy[copy.as_ptr().align_offset(8)..]
+        };
+        // SAFETY: all that the headers point to was found to lie within the image.
+        let module = Module::load(&paused, &self.gpu, |driver| unsafe {
+            driver.load_image(image)
         });
-        Ok(Program {
-            gpu: self.gpu.clone(),
-            first,
+        let module = Arc::new(module.map_err(|error| match error.code() {
+            Some(CUDA_ERROR_NO_BINARY_FOR_GPU) => {
+                Error::Binary("it has no code for this GPU; compile with its `-arch`, or load PTX")
+            }
+            Some(CUDA_ERROR_INVALID_IMAGE | CUDA_ERROR_INVALID_SOURCE) => {
+                Error::Binary("the driver finds it invalid")
+            }
+            _ => error,
+        })?);
+        let mut functions = self.functions(&paused, &module)?;
+        functions.sort_by(|a, b| a.name.cmp(&b.name));
+        self.finish(&module, functions, &names, None)
+    }
+
+    fn functions(
+        &self,
+        _paused: &Paused<'_>,
+        module: &Arc<Module>,
+    ) -> Result<Vec<Function>, Error> {
+        let driver = self.gpu.enter()?;
+        // SAFETY: the module is loaded, and there is room for each of its functions.
+        unsafe {
+            let count = output(|count| driver.cuModuleGetFunctionCount(count, module.handle))?;
+            let mut handles = vec![Handle::default(); count as usize];
+            if count > 0 {
+                driver.cuModuleEnumerateFunctions(handles.as_mut_ptr(), count, module.handle)?;
+            }
+            let load = |handle| Function::load(&driver, module, handle);
+            handles.into_iter().map(load).collect()
+        }
+    }
+
+    /// The variable called `name`, unless the compiler has left it out.
+    fn variable(
+        &self,
+        driver: &Current<'_>,
+        module: &Arc<Module>,
+        name: &str,
+    ) -> Result<Option<DeviceMemory>, Error> {
+        let (name, mut address, mut bytes) = (c_string(name)?, 0, 0);
+        // SAFETY: the module is loaded, and the pointers are to locals.
+        match unsafe {
+            driver.cuModuleGetGlobal_v2(&mut address, &mut bytes, module.handle, name.as_ptr())
+        } {
+            Err(error) if error.code() == Some(CUDA_ERROR_NOT_FOUND) => Ok(None),
+            found => found.map(|()| {
+                Some(
+                    self.heap
+                        .variable(module, DeviceAddress::new(address), bytes),
+                )
+            }),
+        }
+    }
+
+    fn finish(
+        self: &Arc<Self>,
+        module: &Arc<Module>,
+        functions: Vec<Function>,
+        variables: &[&str],
+        ptx: Option<String>,
+    ) -> Result<Program, Error> {
+        let (driver, mut globals) = (self.gpu.enter()?, Vec::new());
+        for &name in variables {
+            globals.extend(
+                self.variable(&driver, module, name)?
+                    .map(|memory| (name.into(), memory)),
+            );
+        }
+        let kernels = functions
+            .into_iter()
+            .map(|function| Kernel(function.into()))
+            .collect();
+        let contents = Arc::new(Contents {
             kernels,
-            globals: globals.collect(),
+            globals,
+            ptx,
+        });
+        match &mut *lock(&self.unpasted) {
+            Some(unpasted) => {
+                drop(unpasted.insert(Arc::as_ptr(&contents).addr(), contents.clone()))
+            }
+            None => contents.paste(),
+        }
+        let usable = contents
+            .kernels
+            .iter()
+            .filter(|kernel| kernel.problem().is_none());
+        lock(&self.kernels).extend(usable.map(|kernel| (kernel.object().get(), kernel.clone())));
+        Ok(Program {
+            loader: self.clone(),
+            contents,
         })
     }
 }
 
-impl Resident<'_> {
-    fn link(
-        &mut self,
-        module: &Module,
-        addresses: &[u64],
-        registers: u32,
-    ) -> Result<(usize, Vec<Kernel>), Error> {
-        let first = self.state.linker.vacancy(module.kernels().count())?;
-        let code = module.translate(first, addresses)?;
-        let kernels = Kernel::all(first, code.kernels.iter().map(|(signature, _)| signature));
-        self.state.linker.add(
-            &self.driver,
-            &self.gpu.info,
-            first,
-            Unit { code, registers },
-        )?;
-        Ok((first, kernels))
+fn not_understood(text: &str) -> PtxError {
+    if !(text.contains(".version") && text.contains(".address_size 64")) {
+        return PtxError::NotPtx;
+    }
+    let last_line = text.trim_end().lines().next_back().unwrap_or_default();
+    PtxError::Malformed {
+        problem: "it lacks a target, or a bracket or a statement is never closed",
+        excerpt: last_line.trim().chars().take(80).collect(),
     }
 }
 
-/// Has the driver compile `ptx` as it stands, so that errors name the user's own lines, and returns
-/// the most registers that a kernel of it wants.
-fn count_registers(driver: &Current<'_>, ptx: &str, module: &Module) -> Result<u32, Error> {
-    let native = driver.load(ptx)?;
-    // SAFETY: the module is loaded until the last call, and never runs.
-    unsafe {
-        let most = module.kernels().try_fold(0, |most, name| {
-            let function = driver.function(native, name)?;
-            output(|count| driver.cuFuncGetAttribute(count, REGISTERS, function))
-                .map(|count| most.max(count as u32))
-        });
-        driver.cuModuleUnload(native).and(most)
+/// Adds what only the text says of the kernel at `place` in it.
+fn describe(function: &mut Function, outline: &Outline<'_>, place: usize, edited: Option<&Edited>) {
+    let kernel = &outline.kernels[place];
+    function.required_workgroup = kernel.required_workgroup;
+    if let Some(edited) = edited {
+        function.parameters.pop();
+        (function.has_prologue, function.waits) = (true, edited.waits);
+        if outline.expects_partial_workgroups(kernel) {
+            function.ragged = Ragged::Expected;
+        } else if outline.tolerates_ragged_grids(kernel) && function.group_size == 0 {
+            function.ragged = Ragged::Tolerated;
+        }
+    }
+    let unsupported = match edited {
+        _ if outline.used_by_callees(kernel).grid => {
+            "the grid's size in a called function; ask for it in the kernel"
+        }
+        None if kernel.uses.grid => {
+            "the grid's size in a file with a kernel that has no room for one more parameter"
+        }
+        _ => return,
+    };
+    function.problem = Some(PtxError::Unsupported {
+        function: function.name.clone(),
+        excerpt: "aql_grid_size".into(),
+        feature: unsupported,
+    });
+}
+
+impl Contents {
+    /// Gives each kernel its form for the resident block, or the reason why it has none.
+    fn paste(&self) {
+        let outline = self.ptx.as_deref().and_then(Outline::read);
+        let texts: HashMap<_, _> = outline
+            .iter()
+            .flat_map(|outline| &outline.kernels)
+            .map(|text| (text.name, text))
+            .collect();
+        let globals = self
+            .globals
+            .iter()
+            .map(|(name, memory)| (name.clone(), memory.address().get()))
+            .collect();
+        for Kernel(function) in &self.kernels {
+            function.pasted.get_or_init(|| {
+                let (outline, text) = (outline.as_ref().zip(texts.get(&*function.name)))
+                    .ok_or("it was not loaded as PTX")?;
+                let (parameters, group_size) = (&function.parameters, function.group_size);
+                let pasted = paste::rewrite(
+                    outline,
+                    text,
+                    Compiled {
+                        parameters,
+                        group_size,
+                        globals: &globals,
+                    },
+                )?;
+                match function.cluster {
+                    Some(_) => Err("it runs in clusters"),
+                    None if function.registers > limits::REGISTERS => {
+                        Err("it needs more than 64 registers")
+                    }
+                    None => Ok(pasted),
+                }
+            });
+        }
     }
 }
 
 impl Program {
-    /// The kernels, in the order of the file.
+    /// The kernels: in the order of the file for PTX, and otherwise by name.
     pub fn kernels(&self) -> &[Kernel] {
-        &self.kernels
+        &self.contents.kernels
     }
 
     /// The kernel of this name.
     pub fn kernel(&self, name: &str) -> Option<&Kernel> {
-        self.kernels.iter().find(|kernel| kernel.name() == name)
+        self.kernels().iter().find(|kernel| kernel.name() == name)
     }
 
     /// The `__device__` and `__constant__` variables, by name.
     pub fn globals(&self) -> impl Iterator<Item = (&str, &DeviceMemory)> {
-        self.globals.iter().map(|(name, memory)| (&**name, memory))
+        self.contents
+            .globals
+            .iter()
+            .map(|(name, memory)| (&**name, memory))
     }
 }
 
 impl Drop for Program {
     fn drop(&mut self) {
-        self.gpu.state().linker.remove(self.first);
-    }
-}
-
-impl Kernel {
-    pub(crate) fn all<'s>(
-        first: usize,
-        signatures: impl Iterator<Item = &'s Signature>,
-    ) -> Vec<Self> {
-        let kernel = |(index, signature): (_, &Signature)| Self {
-            object: kernel_object(index, signature),
-            signature: signature.clone(),
-        };
-        (first..).zip(signatures).map(kernel).collect()
-    }
-
-    /// Its name in the PTX.
-    pub fn name(&self) -> &str {
-        &self.signature.name
-    }
-
-    /// The value for a packet's `kernel_object`. It describes the kernel; it is not an address.
-    pub fn object(&self) -> DeviceAddress {
-        self.object
-    }
-
-    /// Where each parameter lies among the arguments.
-    pub fn parameters(&self) -> &[Range<u32>] {
-        &self.signature.parameters
-    }
-
-    /// The size of the arguments. The processor reads them in aligned pieces of 16 bytes.
-    pub fn argument_size(&self) -> u32 {
-        self.signature.argument_size()
-    }
-
-    /// The group memory that it declares, before any that a launch adds.
-    pub fn group_size(&self) -> u32 {
-        self.signature.group_size
+        if let Some(unpasted) = &mut *lock(&self.loader.unpasted) {
+            unpasted.remove(&Arc::as_ptr(&self.contents).addr());
+        }
+        let mut loaded = lock(&self.loader.kernels);
+        for kernel in self.kernels() {
+            loaded.remove(&kernel.object().get());
+        }
     }
 }

@@ -1,16 +1,15 @@
 //! Copies and fills as dispatch packets.
 
-use crate::Error;
-use crate::layout::{CREW_THREADS, STAYS_HOME, kernel_object};
-use crate::linker::Unit;
-use crate::ptx::Module;
-use crate::resident::Gpu;
+use crate::context::Current;
+use crate::driver::Handle;
+use crate::error::Error;
+use crate::kernel::FIRST_OBJECT;
 use aql_packets::{DeviceAddress, KernelDispatch};
 
-pub(crate) const PTX: &str = include_str!("../device/transfer.ptx");
+pub(crate) const COPY: DeviceAddress = DeviceAddress::new(FIRST_OBJECT - 2);
+pub(crate) const FILL: DeviceAddress = DeviceAddress::new(FIRST_OBJECT - 1);
 
-/// Packets for the built-in copy and fill kernels. They run on their queue's own block, which other
-/// queues never use, so they overlap kernels as a copy engine would.
+/// Packets that copy and fill, for a default queue. The driver gives them to its own engines.
 ///
 /// The arguments of both are three `u64`s: the destination; the source, or a pattern of four bytes;
 /// and the number of bytes. Any alignment will do. Source and destination must not overlap.
@@ -24,18 +23,41 @@ pub struct Transfers {
 }
 
 impl Transfers {
-    pub(crate) fn install(gpu: &Gpu) -> Result<Self, Error> {
-        let code = Module::parse(PTX)?.translate(0, &[])?;
-        let [copy, fill] = [0, 1].map(|index| {
-            let object = kernel_object(index, &code.kernels[index].0);
-            KernelDispatch {
-                workgroup: [CREW_THREADS as u16, 1, 1],
-                grid: [CREW_THREADS, 1, 1],
-                kernel_object: DeviceAddress::new(object.get() | STAYS_HOME),
-                ..KernelDispatch::default()
-            }
+    pub(crate) fn new() -> Self {
+        let [copy, fill] = [COPY, FILL].map(|kernel_object| KernelDispatch {
+            kernel_object,
+            ..KernelDispatch::default()
         });
-        gpu.state().linker.preload(Unit { code, registers: 0 });
-        Ok(Self { copy, fill })
+        Self { copy, fill }
+    }
+}
+
+/// Puts a fill on `stream`: whole words, and singly the bytes before and after them.
+///
+/// # Safety
+///
+/// The stream must be live, and the range the caller's to write.
+pub(crate) unsafe fn fill(
+    driver: &Current<'_>,
+    stream: Handle,
+    to: u64,
+    pattern: u32,
+    bytes: u64,
+) -> Result<(), Error> {
+    let (each, end) = (pattern.to_le_bytes(), to.saturating_add(bytes));
+    let words_start = to.saturating_add(to.wrapping_neg() % 4).min(end);
+    let words_end = (end - end % 4).max(words_start);
+    // SAFETY: every part lies within the range.
+    unsafe {
+        if each == [each[0]; 4] {
+            return driver.cuMemsetD8Async(to, each[0], bytes as usize, stream);
+        }
+        for at in (to..words_start).chain(words_end..end) {
+            driver.cuMemsetD8Async(at, each[at as usize % 4], 1, stream)?;
+        }
+        match (words_end - words_start) as usize / 4 {
+            0 => Ok(()),
+            words => driver.cuMemsetD32Async(words_start, pattern, words, stream),
+        }
     }
 }

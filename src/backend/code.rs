@@ -2,9 +2,10 @@
 
 use super::hidden::Hidden;
 use super::residency::Cooperation;
-use crate::error::{Cause, Result};
+use crate::error::{Cause, LaunchProblem, Result};
 use crate::kinds::Parameter;
-use aql_packets::{DeviceAddress, Scope};
+use aql_packets::{DeviceAddress, KernelDispatch, Scope};
+use std::fmt::Debug;
 use std::sync::Arc;
 
 /// A loaded program.
@@ -71,6 +72,8 @@ pub(crate) struct KernelSpec {
     /// Whether its waves are half as wide as those that a queue's scratch is measured in.
     pub(crate) half_waves: bool,
     pub(crate) cooperation: Cooperation,
+    /// Where there are any, they decide on cooperative launches too.
+    pub(crate) rules: Option<Box<dyn LaunchRules>>,
     pub(crate) max_workgroup_size: u32,
     pub(crate) required_workgroup: Option<[u32; 3]>,
     pub(crate) workgroups: Workgroups,
@@ -78,4 +81,23 @@ pub(crate) struct KernelSpec {
     pub(crate) short_group_ids: bool,
     /// The least acquire after which no cache holds an argument block's earlier contents.
     pub(crate) argument_acquire: Option<Scope>,
+}
+
+/// The checks of a packet processor that is software, and has limits and options of its own. They
+/// are part of a launch, so they only read memory.
+pub(crate) trait LaunchRules: Debug + Send + Sync {
+    /// Checks a grid, none of whose sizes is 0, and gives the packet's `reserved1` for the options.
+    fn options(
+        &self,
+        items: [u32; 3],
+        workgroup: [u32; 3],
+        cluster: Option<[u32; 3]>,
+        cooperative: bool,
+    ) -> Result<u64, LaunchProblem>;
+
+    /// As [`Kernel::max_cooperative_workgroups`](crate::Kernel::max_cooperative_workgroups).
+    fn max_cooperative_workgroups(&self, size: u32, group_memory: u32) -> u32;
+
+    /// Checks that a resident queue can run `packet`.
+    fn check_resident(&self, packet: KernelDispatch) -> Result<(), LaunchProblem>;
 }

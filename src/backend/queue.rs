@@ -16,7 +16,6 @@ pub(crate) struct QueueSpec {
     /// Whether completion signals get timestamps.
     pub(crate) profiling: bool,
     /// Whether the packet processor is to stay on the device, where there is a choice.
-    #[allow(dead_code, reason = "only NVIDIA GPUs have the choice")]
     pub(crate) resident: bool,
     /// Bytes of private memory for each work-item, within the agent's limit.
     pub(crate) private_size: u32,
@@ -73,6 +72,11 @@ pub(crate) unsafe trait Dispatcher: Engine {
     /// How many waves of each shader engine can have scratch at once. Only reads memory.
     fn scratch_waves(&self) -> u32 {
         u32::MAX
+    }
+
+    /// Does now what the first dispatch of this kernel would otherwise wait for.
+    fn prepare(&self, _kernel_object: DeviceAddress) -> Result<()> {
+        Ok(())
     }
 
     /// Provides `private_size` bytes for each work-item, if it does not yet. The queue is idle.

@@ -10,7 +10,7 @@ pub(crate) enum Cooperation {
 
 impl Default for Cooperation {
     fn default() -> Self {
-        Self::Refused("only AMD GPUs have cooperative launches")
+        Self::Refused("only GPUs have cooperative launches")
     }
 }
 

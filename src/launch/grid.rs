@@ -21,7 +21,8 @@ use aql_packets::{Header, PacketType, Scope};
 /// workgroup size as asked, and the number of workgroups rounded up. That is right if each work-item
 /// handles only the element of its own index. If it takes several, as in a grid-stride loop over
 /// more elements than the grid has, those of the missing work-items are left out. The launch is
-/// refused if such a kernel has group memory or a required workgroup size.
+/// refused if such a kernel has group memory or a required workgroup size; on an NVIDIA GPU also if
+/// it exchanges values within a warp, or came as a cubin or fatbin.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     pub(super) dimensions: u16,
@@ -144,6 +145,7 @@ pub struct Launch {
     pub(super) header: Header,
     pub(super) group_memory: u32,
     pub(super) cooperative: bool,
+    pub(super) cluster: Option<[u32; 3]>,
 }
 
 impl Launch {
@@ -154,6 +156,7 @@ impl Launch {
             header: Header::new(PacketType::KernelDispatch),
             group_memory: 0,
             cooperative: false,
+            cluster: None,
         }
     }
 
@@ -163,14 +166,22 @@ impl Launch {
         self
     }
 
-    /// With `true`, lets the kernel synchronise its whole grid, as `hipLaunchCooperativeKernel` does.
-    /// Only AMD GPUs can.
+    /// With `true`, lets the kernel synchronise its whole grid, as `hipLaunchCooperativeKernel` and
+    /// `cudaLaunchCooperativeKernel` do. The CPU agent cannot.
     ///
     /// The launch is refused unless all of its workgroups
     /// [fit on the GPU at once](crate::Kernel::max_cooperative_workgroups). Two such launches on
     /// different queues may each get a part of the GPU and wait for ever, so order them.
     pub const fn cooperative(mut self, cooperative: bool) -> Self {
         self.cooperative = cooperative;
+        self
+    }
+
+    /// Runs the workgroups in clusters of `size` along each axis, which share their group memory.
+    /// Only NVIDIA GPUs from Hopper on have them. A kernel that was compiled for one size of cluster
+    /// gets it unasked.
+    pub const fn cluster(mut self, size: [u32; 3]) -> Self {
+        self.cluster = Some(size);
         self
     }
 

@@ -80,6 +80,7 @@ impl Kernel {
         spec.max_workgroup_size = spec.max_workgroup_size.min(limits.workgroup_size);
         Ok(Self(Arc::new(Loaded {
             has_grid_rules: spec.short_group_ids
+                || spec.rules.is_some()
                 || spec.required_workgroup.is_some()
                 || spec.workgroups != Workgroups::MayBePartial,
             scratch_size: spec.private_size.div_ceil(1 + u32::from(spec.half_waves)),
@@ -165,6 +166,9 @@ impl Kernel {
     /// For a kernel with private memory, the queue's
     /// [scratch budget](crate::QueueBuilder::scratch_budget) must also allow that many waves.
     pub fn max_cooperative_workgroups(&self, size: u32, group_memory: u32) -> u32 {
+        if let Some(rules) = &self.0.spec.rules {
+            return rules.max_cooperative_workgroups(size, group_memory);
+        }
         match self.0.spec.cooperation {
             Cooperation::Within(room) => {
                 room.workgroups(size, self.group_size().saturating_add(group_memory))
@@ -312,8 +316,22 @@ impl Kernel {
             return Err(LaunchProblem::Workgroup { limit });
         }
         let needed = u64::from(spec.group_size) + u64::from(launch.group_memory);
+        let (mut workgroup, mut options) = (grid.cut_workgroup(), 0);
+        if launch.cluster.is_some() && spec.rules.is_none() {
+            let reason = "only NVIDIA GPUs have clusters";
+            return Err(LaunchProblem::Cluster { reason });
+        }
         if self.0.has_grid_rules {
             self.check_grid_rules(grid, needed != 0)?;
+            if let Some(rules) = &spec.rules {
+                // There are no hidden arguments to tell the kernel the size that was asked for.
+                if self.assumes_whole_workgroups() {
+                    workgroup = grid.workgroup;
+                }
+                let [items, workgroup] =
+                    [grid.items, workgroup].map(|[x, y, z]| [x as u32, y as u32, z as u32]);
+                options = rules.options(items, workgroup, launch.cluster, launch.cooperative)?;
+            }
         }
         let limit = self.0.group_limit;
         if needed > limit.into() {
@@ -322,7 +340,7 @@ impl Kernel {
         if launch.cooperative {
             self.check_residency(grid, launch.group_memory)?;
         }
-        let [x, y, z] = grid.cut_workgroup();
+        let [x, y, z] = workgroup;
         Ok(KernelDispatch {
             header: launch.header,
             dimensions: grid.dimensions,
@@ -333,14 +351,24 @@ impl Kernel {
             group_size: needed as u32,
             kernel_object: spec.object,
             kernarg: DeviceAddress::NULL,
-            reserved1: 0,
+            reserved1: options,
             completion: DeviceAddress::NULL,
         })
     }
 
+    /// Checks that a resident queue can run `packet`, which is this kernel's.
+    #[inline(always)]
+    pub(crate) fn check_resident(&self, packet: KernelDispatch) -> Result<()> {
+        match &self.0.spec.rules {
+            Some(rules) => (rules.check_resident(packet)).map_err(|problem| self.refuse(problem)),
+            None => Ok(()),
+        }
+    }
+
     /// Checks that the workgroups of `grid`, whose sizes are in range, can wait for each other.
     fn check_residency(&self, grid: Grid, group_memory: u32) -> Result<(), LaunchProblem> {
-        if let Cooperation::Refused(reason) = self.0.spec.cooperation {
+        let spec = &self.0.spec;
+        if let (Cooperation::Refused(reason), None) = (spec.cooperation, &spec.rules) {
             return Err(LaunchProblem::NotCooperative { reason });
         } else if grid.is_ragged() {
             return Err(LaunchProblem::RaggedGrid);

@@ -29,6 +29,9 @@ impl QueueState {
             self.admit(&mut submitter, kernel)?;
         }
         self.check_scratch_waves(kernel.scratch_waves(launch))?;
+        if self.is_resident {
+            kernel.check_resident(packet)?;
+        }
         let code = kernel.code();
         submitter.submit(
             1,

@@ -62,6 +62,10 @@ impl QueueState {
             kernels.try_for_each(|kernel| self.admit(&mut submitter, kernel))?;
         }
         self.check_scratch_waves(batch.needs.scratch_waves)?;
+        if self.is_resident {
+            let mut steps = batch.kernels.iter().zip(&batch.packets);
+            steps.try_for_each(|(kernel, &packet)| kernel.check_resident(packet))?;
+        }
         let (part, slots) = (|steps| Part { batch, steps }, self.track().capacity().get());
         // Of a batch that does not fit, the device runs one half ring while the next is written.
         let fits = part(0..batch.len()).packets() <= slots;

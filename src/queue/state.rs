@@ -22,6 +22,7 @@ pub(super) struct QueueState {
     pub(super) descriptor: DeviceAddress,
     arguments: ArgumentPool,
     private_size: u32,
+    pub(super) is_resident: bool,
     /// The queue's caches are known to hold nothing stale for code of this epoch or an earlier one.
     code_epoch: AtomicU64,
     dispatcher: Arc<dyn Dispatcher>,
@@ -43,6 +44,7 @@ impl QueueState {
             descriptor: dispatcher.descriptor(),
             arguments: argument_pool(&mut owner, FIRST_BLOCK_SIZE)?,
             private_size: spec.private_size,
+            is_resident: spec.resident,
             code_epoch: AtomicU64::new(dispatcher.invalidation().map_or(u64::MAX, |_| 0)),
             dispatcher,
             owner,
@@ -102,6 +104,7 @@ impl QueueState {
             self.wait_idle(producer.reborrow())?;
             self.grow_for(kernel)?;
         }
+        self.dispatcher.prepare(kernel.object())?;
         self.admit(&mut self.submitter(producer), kernel)
     }
 

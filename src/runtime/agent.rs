@@ -155,10 +155,12 @@ impl Agent {
         }
     }
 
-    /// Sets how long an NVIDIA GPU's packet processor stays after its last packet; 100 ms at first.
+    /// Sets how long the block of a [resident](crate::QueueBuilder::resident) queue stays on an
+    /// NVIDIA GPU after its last packet; 1 ms at first.
     ///
-    /// While it stays, other users of the GPU get only time slices. Once it has left, the next
-    /// launch takes 0.5 to 8 ms to start, and still makes no syscall. Other agents ignore this.
+    /// While it stays, other processes get only time slices, and CUDA calls that wait for the whole
+    /// device wait for it, up to 100 ms. Once it has left, the next launch has to start it again, and
+    /// still makes no syscall. Other queues and agents ignore this.
     pub fn set_idle_timeout(&self, timeout: std::time::Duration) -> Result<()> {
         self.backend()
             .map(|backend| backend.set_idle_timeout(timeout))

@@ -14,6 +14,7 @@
 //! | `amd` | gfx90a, gfx942 or gfx1100. Ignored by default |
 //! | `cpu` | nothing: it always opens the CPU agent |
 //! | `simulated` | nothing: it runs the other modules on the simulator |
+//! | `stand_in` | the feature `cuda`: it runs the other modules on a stand-in for NVIDIA's driver |
 
 mod amd;
 mod bad_input;
@@ -31,6 +32,8 @@ mod queues;
 mod random;
 mod rig;
 mod simulated;
+#[cfg(feature = "cuda")]
+mod stand_in;
 mod syscalls;
 mod tracking;
 mod waiting;

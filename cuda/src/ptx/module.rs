@@ -1,198 +1,207 @@
-//! A PTX file, taken apart.
+//! The outline of a PTX file.
 
-use super::PtxError;
-use super::text::{self, Statement, Variable, words};
+use super::text::{Tokens, declared_names, is_name, number, span};
+use std::collections::{HashMap, HashSet};
+
+/// Where kernels/aql.h reads the grid's size along each axis, and then its number of dimensions.
+pub(super) const GRID_REGISTERS: [&str; 4] = ["%envreg28", "%envreg29", "%envreg30", "%envreg31"];
 
 /// The PTX version and the GPU generation that a file asks for, ordered by how much they ask.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Dialect {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct Dialect {
     pub(super) version: (u32, u32),
-    /// As in 90 and "a".
-    pub(super) target: (u32, String),
+    /// As in 90 for `sm_90` or `sm_90a`.
+    pub(super) target: u32,
 }
 
-impl Dialect {
-    pub(super) fn covering(self, other: &Self) -> Self {
-        Self {
-            version: self.version.max(other.version),
-            target: self.target.max(other.target.clone()),
-        }
-    }
-
-    pub(super) fn header(&self) -> String {
-        let ((major, minor), (sm, suffix)) = (self.version, &self.target);
-        format!(".version {major}.{minor}\n.target sm_{sm}{suffix}\n.address_size 64\n")
-    }
-
-    /// Takes the directives that end with their line out of `source`.
-    pub(super) fn extract(source: &str) -> Result<(Self, String), PtxError> {
-        let (mut version, mut target, mut wide, mut rest) = (None, None, false, String::new());
-        for line in source.lines() {
-            let mut words = words(line);
-            match (words.next(), words.next()) {
-                (Some(".version"), Some(number)) => {
-                    let parts = number.split_once('.');
-                    version = parts.and_then(|(a, b)| a.parse().ok().zip(b.parse().ok()));
-                }
-                (Some(".target"), Some(name)) => {
-                    let name = name.trim_start_matches("sm_");
-                    let digits = name.trim_end_matches(char::is_alphabetic);
-                    target = (digits.parse().ok()).map(|sm| (sm, name[digits.len()..].into()));
-                }
-                (Some(".address_size"), bits) => wide = bits == Some("64"),
-                (Some(".file" | ".loc"), _) => {}
-                _ => rest.extend([line, "\n"]),
-            }
-        }
-        match (version, target, wide) {
-            (Some(version), Some(target), true) => Ok((Self { version, target }, rest)),
-            _ => Err(PtxError::NotPtx),
-        }
-    }
+/// What a function's body has that bears on how it can be launched.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Uses {
+    /// An instruction by which the lanes of a warp exchange values.
+    pub(crate) lanes: bool,
+    /// One of the [`GRID_REGISTERS`].
+    pub(crate) grid: bool,
+    /// `%tid`, read as kernels/aql.h does.
+    header_ids: bool,
+    /// `%tid`, `%ntid` or `%ctaid`, read in any other way.
+    other_ids: bool,
 }
 
 /// A kernel or a device function.
-#[derive(Debug)]
-pub(super) struct Function {
-    pub(super) name: String,
-    /// With its parentheses; empty if there is none.
-    pub(super) result: String,
-    /// Without their parentheses.
-    pub(super) parameters: String,
-    /// `None` for a prototype.
-    pub(super) body: Option<Vec<Statement>>,
-    /// The group memory declared in the body, which no longer holds the declarations.
-    pub(super) shared: Vec<Variable>,
+#[derive(Debug, Default)]
+pub(crate) struct Function<'t> {
+    pub(crate) name: &'t str,
+    /// Without their parentheses; `None` if there are none of those either.
+    pub(super) parameters: Option<&'t str>,
+    pub(crate) required_workgroup: Option<[u32; 3]>,
+    /// Without its braces.
+    pub(super) body: &'t str,
+    pub(crate) uses: Uses,
+    /// The names in its calls.
+    callees: Vec<&'t str>,
+    /// The tokens that read one of the [`GRID_REGISTERS`], and which.
+    pub(super) grid_reads: Vec<(&'t str, usize)>,
+    pub(super) has_shared: bool,
 }
 
-impl Function {
-    /// Reads `header`, which follows `.entry` or `.func`.
-    fn parse(header: &str, body: Option<&str>) -> Result<Self, PtxError> {
-        let parenthesised = |text: &str| {
-            let end = text.strip_prefix('(').and_then(|text| text.find(')'));
-            end.map_or(0, |end| end + 2)
-        };
-        let header = header.trim_start();
-        let (result, rest) = header.split_at(parenthesised(header));
-        let (name, rest) = text::first_word(rest.trim_start());
-        let rest = rest.trim_start();
-        if name.is_empty() {
-            return Err(PtxError::malformed("a function has no name", header));
-        }
-        let mut body = body.map(text::statements).transpose()?;
-        let mut shared = Vec::new();
-        for declaration in body.iter_mut().flat_map(|body| {
-            body.extract_if(.., |statement| {
-                matches!(statement, Statement::Operation { opcode, .. } if opcode.starts_with(".shared"))
-            })
-        }) {
-            if let Statement::Operation { opcode, operands, .. } = declaration {
-                shared.push(Variable::parse(&format!("{opcode} {operands}"))?);
+impl<'t> Function<'t> {
+    /// Reads what follows `.entry` or `.func`. A prototype has no body, and gives `Some(None)`.
+    fn read(tokens: &mut Tokens<'t>) -> Option<Option<Self>> {
+        let mut function = Self::default();
+        loop {
+            match tokens.next()? {
+                ";" => return Some(None),
+                "{" => break,
+                "(" if function.name.is_empty() => drop(tokens.until(")")?),
+                "(" => function.parameters = Some(tokens.until(")")?),
+                ".pragma" => drop(tokens.until(";")?),
+                ".reqntid" => {
+                    let mut sizes = [1; 3];
+                    for size in &mut sizes {
+                        *size = number(tokens.next()?)?;
+                        if !tokens.skip_if(",") {
+                            break;
+                        }
+                    }
+                    function.required_workgroup = Some(sizes);
+                }
+                name if function.name.is_empty() && is_name(name) => function.name = name,
+                _ => {}
             }
         }
-        Ok(Self {
-            name: name.into(),
-            result: result.into(),
-            parameters: rest[..parenthesised(rest)]
-                .trim_matches(['(', ')'])
-                .trim()
-                .into(),
-            body,
-            shared,
-        })
+        function.read_body(tokens)?;
+        Some(Some(function))
     }
 
-    /// The opcode and the operands of each instruction and declaration.
-    pub(super) fn operations(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.body
-            .iter()
-            .flatten()
-            .filter_map(|statement| match statement {
-                Statement::Operation {
-                    opcode, operands, ..
-                } => Some((&**opcode, &**operands)),
-                Statement::Structure(_) => None,
-            })
+    /// One pass over the tokens, since this is on the path of every load.
+    fn read_body(&mut self, tokens: &mut Tokens<'t>) -> Option<()> {
+        let (text, mut depth, mut in_call) = (tokens.0, 1, false);
+        while depth > 0 {
+            let token = tokens.next()?;
+            match token.split_once('.').map_or(token, |(stem, _)| stem) {
+                "{" => depth += 1,
+                "}" => depth -= 1,
+                ";" => in_call = false,
+                "call" => in_call = true,
+                "" => self.has_shared |= token == ".shared",
+                "shfl" | "vote" | "match" | "redux" | "elect" | "mma" | "wmma" | "wgmma"
+                | "ldmatrix" | "stmatrix" | "movmatrix" => self.uses.lanes |= token.contains('.'),
+                stem @ ("%tid" | "%ntid" | "%ctaid") => {
+                    let as_header = opens_inline_assembly(&text[..span(text, token).start]);
+                    self.uses.header_ids |= as_header && stem == "%tid";
+                    self.uses.other_ids |= !as_header;
+                }
+                _ if in_call => self.callees.push(token),
+                _ if token.starts_with("%envreg") => {
+                    let register = GRID_REGISTERS.iter().position(|&name| name == token);
+                    self.grid_reads.extend(register.map(|which| (token, which)));
+                }
+                _ => {}
+            }
+        }
+        self.uses.grid = !self.grid_reads.is_empty();
+        self.body = &text[..text.len() - tokens.0.len() - 1];
+        Some(())
     }
+}
 
-    pub(super) fn mentions(&self, name: &str) -> bool {
-        (self.operations()).any(|(_, operands)| words(operands).any(|word| word == name))
-    }
+/// Whether the last line of `text` is the first of some inline assembly. Compilers mark that, and
+/// kernels/aql.h reads every id with a line of it, where CUDA's own variables use none.
+fn opens_inline_assembly(text: &str) -> bool {
+    // Only near the end, or a file of one long line would take quadratic time.
+    let near = text
+        .get(text.len().saturating_sub(128)..)
+        .unwrap_or_default();
+    near.rsplit('\n')
+        .nth(1)
+        .is_some_and(|line| line.trim() == "// begin inline asm")
 }
 
 /// Everything that a PTX file declares.
 #[derive(Debug, Default)]
-pub(crate) struct Module {
+pub(crate) struct Module<'t> {
+    pub(super) text: &'t str,
     pub(super) dialect: Dialect,
-    pub(super) kernels: Vec<Function>,
-    pub(super) functions: Vec<Function>,
-    /// Prototypes of what the driver supplies, such as `vprintf`, by name.
-    pub(super) externals: Vec<(String, String)>,
-    pub(super) shared: Vec<Variable>,
-    /// Global and constant variables, each with its declaration from after the state space.
-    pub(super) globals: Vec<(String, String)>,
+    /// The tokens that say so.
+    pub(super) version: &'t str,
+    pub(super) target: &'t str,
+    pub(crate) kernels: Vec<Function<'t>>,
+    functions: HashMap<&'t str, Function<'t>>,
+    /// The declaration of each variable in shared memory, by name.
+    pub(super) shared: HashMap<&'t str, &'t str>,
+    /// The names of the global and constant variables.
+    pub(crate) globals: Vec<&'t str>,
 }
 
-impl Module {
-    pub(crate) fn parse(source: &str) -> Result<Self, PtxError> {
-        let (dialect, source) = Dialect::extract(&text::uncomment(source))?;
-        let mut module = Self {
-            dialect,
-            ..Self::default()
+impl<'t> Module<'t> {
+    /// Outlines `text`, unless it is not 64-bit PTX or breaks off. Only the driver judges the rest.
+    pub(crate) fn read(text: &'t str) -> Option<Self> {
+        let (mut module, mut tokens, mut wide) = (
+            Self {
+                text,
+                ..Self::default()
+            },
+            Tokens(text),
+            false,
+        );
+        while let Some(token) = tokens.next() {
+            match token {
+                ".version" => module.version = tokens.next()?,
+                ".target" => module.target = tokens.next()?,
+                ".address_size" => wide = tokens.next()? == "64",
+                ".entry" => module.kernels.extend(Function::read(&mut tokens)?),
+                ".func" => {
+                    let function = Function::read(&mut tokens)?;
+                    module
+                        .functions
+                        .extend(function.map(|function| (function.name, function)));
+                }
+                ".global" | ".const" => module.globals.extend(declared_names(tokens.until(";")?)),
+                ".shared" => {
+                    let declaration = tokens.until(";")?;
+                    module
+                        .shared
+                        .extend(declared_names(declaration).map(|name| (name, declaration)));
+                }
+                "{" => drop(tokens.until("}")?),
+                _ => {}
+            }
+        }
+        let (major, minor) = module.version.split_once('.')?;
+        module.dialect = Dialect {
+            version: (number(major)?, number(minor)?),
+            target: number(module.target.trim_matches(|c: char| !c.is_ascii_digit()))?,
         };
-        let mut rest = source.trim_start();
-        while !rest.is_empty() {
-            let unfinished = || PtxError::malformed("the file ends early", rest);
-            let mut end = rest.find([';', '{', '=']).ok_or_else(unfinished)?;
-            if rest[end..].starts_with('=') {
-                end = rest.find(';').ok_or_else(unfinished)?;
+        wide.then_some(module)
+    }
+
+    /// What the functions that `kernel` calls use, directly or through others.
+    pub(crate) fn used_by_callees(&self, kernel: &Function<'t>) -> Uses {
+        let (mut uses, mut seen, mut names) =
+            (Uses::default(), HashSet::new(), kernel.callees.clone());
+        while let Some(name) = names.pop() {
+            if let Some(function) = self.functions.get(name).filter(|_| seen.insert(name)) {
+                uses.lanes |= function.uses.lanes;
+                uses.grid |= function.uses.grid;
+                uses.header_ids |= function.uses.header_ids;
+                uses.other_ids |= function.uses.other_ids;
+                names.extend(&function.callees);
             }
-            let (body, after) = match rest[end..].strip_prefix('{') {
-                Some(inside) => text::block(inside).map(|(body, after)| (Some(body), after))?,
-                None => (None, &rest[end + 1..]),
-            };
-            module.add(&rest[..end], body)?;
-            rest = after.trim_start();
         }
-        Ok(module)
+        uses
     }
 
-    fn add(&mut self, item: &str, body: Option<&str>) -> Result<(), PtxError> {
-        let (mut kind, mut rest) = text::first_word(item);
-        let external = kind == ".extern";
-        if matches!(kind, ".visible" | ".weak" | ".extern" | ".common") {
-            (kind, rest) = text::first_word(rest.trim_start());
-        }
-        match kind {
-            ".entry" if body.is_some() => self.kernels.push(Function::parse(rest, body)?),
-            ".func" if external => {
-                (self.externals).push((Function::parse(rest, None)?.name, format!("{item};\n")));
-            }
-            ".func" => self.functions.push(Function::parse(rest, body)?),
-            ".shared" => self.shared.push(Variable::parse(rest)?),
-            ".global" | ".const" if !external && !rest.contains(".managed") => {
-                (self.globals).push((Variable::parse(rest)?.name, rest.into()));
-            }
-            ".entry" | ".section" | ".pragma" | "" => {}
-            _ => return Err(PtxError::unsupported("the file", item, "this declaration")),
-        }
-        Ok(())
+    /// Whether `kernel` was written against kernels/aql.h, and so expects partial workgroups.
+    pub(crate) fn expects_partial_workgroups(&self, kernel: &Function<'t>) -> bool {
+        let (own, called) = (kernel.uses, self.used_by_callees(kernel));
+        own.grid || (own.header_ids || called.header_ids) && !(own.other_ids || called.other_ids)
     }
 
-    /// The names of the kernels.
-    pub(crate) fn kernels(&self) -> impl Iterator<Item = &str> {
-        self.kernels.iter().map(|kernel| &*kernel.name)
-    }
-
-    /// The names of the global and constant variables.
-    pub(crate) fn globals(&self) -> impl Iterator<Item = &str> {
-        self.globals.iter().map(|(name, _)| &**name)
-    }
-
-    /// A file of just the variables. Loaded by itself, it keeps their addresses and their values
-    /// however often the processor is rebuilt.
-    pub(crate) fn data(&self) -> String {
-        let declare = |(_, declaration): &(_, String)| format!(".visible .global {declaration};\n");
-        self.dialect.header() + &self.globals.iter().map(declare).collect::<String>()
+    /// Whether `kernel` gives no sign that its work-items depend on each other, or expects some to
+    /// be missing. The group memory that it uses may be another sign.
+    pub(crate) fn tolerates_ragged_grids(&self, kernel: &Function<'t>) -> bool {
+        let exchanges = kernel.uses.lanes || self.used_by_callees(kernel).lanes;
+        self.expects_partial_workgroups(kernel)
+            || !(exchanges || kernel.has_shared || kernel.required_workgroup.is_some())
     }
 }

@@ -1,106 +1,202 @@
-use super::*;
+use super::limits::{Needs, Reason};
+use super::module::Module;
+use super::paste::{self, Compiled, Pasted};
+use super::prologue;
+use super::text::declared_names;
+use aql_packets::KernelDispatch;
 use proptest::prelude::*;
 use std::process::Command;
 
 const HEADER: &str = ".version 7.0\n.target sm_70\n.address_size 64\n";
 const LANGUAGE: &str = include_str!("../../tests/language.ptx");
 
-fn translate(ptx: &str) -> Result<Translation, PtxError> {
-    let module = Module::parse(ptx)?;
-    let addresses = Vec::from_iter((1..).map(|n| n << 12).take(module.globals().count()));
-    module.translate(ptx.len(), &addresses)
-}
-
-fn kernel(parameters: &str, body: &str) -> Result<(Signature, String), PtxError> {
-    let ptx = format!("{HEADER}.visible .entry k({parameters}) {{ {body} }}");
-    Ok(translate(&ptx)?.kernels.remove(0))
-}
-
-#[test]
-fn parameters_are_laid_out_as_cuda_does() {
-    let parameters = ".param .u8 a, .param .u64 .ptr .global .align 1 b, .param .u16 c, \
-                      .param .align 16 .b8 d[20], .param .f32 e";
-    let (signature, _) = kernel(parameters, "ret;").unwrap();
-    assert_eq!(signature.parameters, [0..1, 8..16, 16..18, 32..52, 52..56]);
-}
-
-#[test]
-fn a_kernel_has_the_group_memory_of_what_it_calls_and_no_other() {
-    let kernels = translate(LANGUAGE).unwrap().kernels;
-    let found = kernels
+/// Each kernel of `ptx` for the resident block, as if every parameter took eight bytes.
+fn paste_all(ptx: &str) -> Vec<Result<Pasted, Reason>> {
+    let Some(module) = Module::read(ptx) else {
+        return Vec::new();
+    };
+    let globals = module
+        .globals
         .iter()
-        .map(|(k, _)| (&*k.name, k.group_size, k.synchronises));
-    let expected = [
-        ("rotate", 4096, true),
-        ("early_return", 2048, true),
-        ("by_value", 0, false),
-        ("warp_sum", 0, false),
-    ];
-    assert_eq!(Vec::from_iter(found), expected);
+        .map(|&name| name.into())
+        .zip((1..).map(|n| n << 12))
+        .collect();
+    let each = module.kernels.iter().map(|kernel| {
+        let count = declared_names(kernel.parameters.unwrap_or_default()).count() as u32;
+        let parameters: Vec<_> = (0..count).map(|index| 8 * index..8 * index + 8).collect();
+        paste::rewrite(
+            &module,
+            kernel,
+            Compiled {
+                parameters: &parameters,
+                group_size: 0,
+                globals: &globals,
+            },
+        )
+    });
+    each.collect()
 }
 
-#[test]
-fn no_load_goes_through_a_cache_that_could_be_stale() {
-    assert!(LANGUAGE.contains("ld.global.nc") && LANGUAGE.contains("ld.const"));
-    let linked = link([(0, &translate(LANGUAGE).unwrap())], 2).unwrap();
-    assert!(!linked.contains(".nc") && !linked.contains(".const"));
+fn kernel(body: &str) -> String {
+    format!(
+        "{HEADER}.shared .b8 tile[];\n.const .u32 gain;\n.entry k(.param .u64 n) {{ .reg .b32 %r<4>, %p; {body} }}"
+    )
 }
 
-#[test]
-fn arguments_move_to_shared_memory_and_results_of_calls_stay() {
-    let body = "ld.param.u32 %r1, [n]; { .param .b32 result; ld.param.u32 %r2, [result+0]; }";
-    let (_, code) = kernel(".param .u32 n", body).unwrap();
-    assert!(code.contains("ld.shared.u32 %r1, [%aql_job96];"), "{code}");
-    assert!(code.contains("ld.param.u32 %r2, [result+0];"), "{code}");
+fn pasted(body: &str) -> Result<String, Reason> {
+    paste_all(&kernel(body))
+        .remove(0)
+        .map(|kernel| paste::link([(1, &kernel)]))
 }
 
 #[test]
 fn comments_strings_and_debug_information_confuse_nothing() {
     let ptx = format!(
-        "// .entry no() {{\n{HEADER}.file 1 \"//a.cu\"\n/* }} ; */ .entry k() {{\n.loc 1 2 3\n\
-         top: @!%p ld.shared::cta.u32 %r1, [%r2]; ret; }}\n.section .debug_str {{ .b8 1 }}"
+        "// .entry no() {{\n{HEADER}.file 1 \"//a.cu\"\n/* }} ; */ .global .u32 a = 1, b[2] = {{a, 3}};\n\
+         .entry k() .reqntid 4, 2 .pragma \"nounroll\"; {{ .reg .b32 %r<3>, %p;\n\
+         .loc 1 2 3, function_name $L+4, inlined_at 1 2 3 top: .loc 1 2 3 @!%p ld.shared::cta.u32 %r1, [%r2]; }}\n\
+         .section .debug_str {{ .b8 1 .global }}"
     );
-    let kernels = translate(&ptx).unwrap().kernels;
-    assert_eq!(kernels.len(), 1);
-    assert!(
-        kernels[0]
-            .1
-            .contains("top:\n@!%p ld.shared::cta.u32 %r1, [%r2];")
-    );
+    let module = Module::read(&ptx).unwrap();
+    assert_eq!(module.globals, ["a", "b"]);
+    assert_eq!(module.kernels.len(), 1);
+    assert_eq!(module.kernels[0].required_workgroup, Some([4, 2, 1]));
+    let linked = paste::link([(1, &paste_all(&ptx).remove(0).unwrap())]);
+    assert!(linked.contains("$k1_top:\n@!%k1_p ld.shared::cta.u32  %k1_r1, [%k1_r2];"));
 }
 
 #[test]
-fn what_cannot_run_is_refused_by_name() {
-    for (body, feature) in [
-        ("bar.sync 1, 64;", "barriers other than"),
-        ("bar.red.popc.u32 %r1, 0, %p;", "barriers other than"),
-        ("barrier.cluster.arrive;", "barriers other than"),
-        ("mov.u32 %r1, %envreg1;", "cooperative launch"),
-        ("mov.u32 %r1, %cluster_ctarank;", "clusters"),
-        ("tex.1d.v4.f32.s32 {a,b,c,d}, [t, {x}];", "textures"),
-        ("p: .callprototype _ (); call %rd1, p;", "function pointers"),
+fn what_is_not_whole_64_bit_ptx_has_no_outline() {
+    for text in [
+        "\x7FELF",
+        &HEADER.replace("64", "32"),
+        &format!("{HEADER}.entry k() {{"),
     ] {
-        let message = kernel("", body).unwrap_err().to_string();
+        assert!(Module::read(text).is_none(), "{text}");
+    }
+}
+
+#[test]
+fn the_prologue_moves_no_line_and_raises_only_a_target_that_keeps_its_meaning() {
+    let edit = |ptx: &str, capability| prologue::add(&Module::read(ptx).unwrap(), capability);
+    let hopper = edit(LANGUAGE, 90);
+    assert_eq!(hopper.text.lines().count(), LANGUAGE.lines().count());
+    assert!(hopper.waits && hopper.text.contains(".version 7.8\n.target sm_90\n"));
+    assert_eq!(hopper.text.matches("griddepcontrol.wait").count(), 4);
+    let specific = LANGUAGE
+        .replace("sm_70", "sm_90a")
+        .replace(".version 7.0", ".version 8.3");
+    assert!(
+        edit(&specific, 90)
+            .text
+            .contains(".version 8.3\n.target sm_90a\n")
+    );
+    for edited in [
+        edit(LANGUAGE, 86),
+        edit(&LANGUAGE.replace("sm_70", "sm_60"), 90),
+    ] {
         assert!(
-            message.contains(feature) && message.contains(" in k:"),
-            "{message}"
+            !edited.waits
+                && !edited.text.contains("griddepcontrol")
+                && !edited.text.contains("sm_90")
         );
     }
-    assert!(
-        kernel(".param .b8 big[4097]", "")
-            .unwrap_err()
-            .to_string()
-            .contains("4096")
-    );
-    assert_eq!(translate("\x7FELF").unwrap_err(), PtxError::NotPtx);
 }
 
 #[test]
-fn the_processor_takes_the_newest_dialect_of_its_modules() {
-    let newer = translate(".version 8.3\n.target sm_90a\n.address_size 64\n").unwrap();
-    let linked = link([(0, &newer)], 1).unwrap();
-    assert!(linked.starts_with(".version 8.3\n.target sm_90a\n"));
-    assert!(linked.contains(".minnctapersm 1") && !linked.contains("AQL_KERNELS"));
+fn kernels_of_the_header_are_told_from_cuda_and_only_independent_work_items_may_be_left_out() {
+    let kinds = |ptx: &'static str| {
+        let module = Module::read(ptx).unwrap();
+        let kind = |kernel| {
+            (
+                module.expects_partial_workgroups(kernel),
+                module.tolerates_ragged_grids(kernel),
+            )
+        };
+        Vec::from_iter(
+            module
+                .kernels
+                .iter()
+                .map(|kernel| (kernel.name, kind(kernel))),
+        )
+    };
+    let header = kinds(aql_kernels::PTX);
+    for name in ["reduce", "reduce_dynamic", "matmul", "hidden"] {
+        assert!(header.contains(&(name, (true, true))), "{name}");
+    }
+    let cuda = kinds(LANGUAGE);
+    assert!(cuda.contains(&("by_value", (false, true))));
+    assert!(cuda.contains(&("early_return", (false, false))));
+    assert!(cuda.contains(&("warp_sum", (false, false))));
+}
+
+#[test]
+fn no_pasted_load_goes_through_a_cache_that_could_be_stale() {
+    let linked =
+        pasted("ld.global.nc.u32 %r1, [%r2]; ld.const.u32 %r1, [gain]; ldu.global.u32 %r1, [%r2];")
+            .unwrap();
+    assert!(!linked.contains(".nc") && !linked.contains(".const") && !linked.contains("ldu"));
+}
+
+#[test]
+fn what_is_not_on_the_list_is_refused_by_name() {
+    for (body, reason) in [
+        ("bar.sync 1, 64;", "`bar.sync`"),
+        ("bar.red.popc.u32 %r1, 0, %p;", "`bar.red.popc.u32`"),
+        ("bar.warp.sync -1;", "`bar.warp.sync`"),
+        (
+            "shfl.sync.idx.b32 %r1, %r1, 0, 31, -1;",
+            "`shfl.sync.idx.b32`",
+        ),
+        (
+            "ld.shared::cluster.u32 %r1, [%r1];",
+            "`ld.shared::cluster.u32`",
+        ),
+        ("cp.async.wait_all;", "`cp.async.wait_all`"),
+        (
+            "an_instruction.of.tomorrow;",
+            "`an_instruction.of.tomorrow`",
+        ),
+        ("{ .param .b32 x; call f, (x); }", "`call`"),
+        ("mov.u32 %r1, %envreg1;", "`%envreg1`"),
+        ("mov.u32 %r1, %smid;", "`%smid`"),
+        ("mov.v4.u32 {%r0, %r1, %r2, %r3}, %tid;", "`%tid`"),
+        ("mov.u64 %r1, n;", "address of an argument"),
+        ("ld.param.u32 %r1, [%r2];", "address of an argument"),
+        ("{ .reg .b32 tile; mov.b32 tile, 1; }", "hides"),
+        ("{ .reg .b32 gain; mov.b32 gain, 1; }", "hides"),
+        (".shared .b8 tile[4];", "hides"),
+        (".shared .b8 big[32769];", "32 KiB"),
+    ] {
+        let given = pasted(body).map(drop).expect_err(body);
+        assert!(given.contains(reason), "{body}: {given}");
+    }
+}
+
+#[test]
+fn a_launch_fits_the_block_only_if_all_its_workgroups_do_at_once() {
+    let fits = |needs: Needs, items, size, group_size| {
+        let (grid, workgroup) = ([items, 1, 1], [size, 1, 1]);
+        needs
+            .check(&KernelDispatch {
+                grid,
+                workgroup,
+                group_size,
+                ..KernelDispatch::default()
+            })
+            .is_ok()
+    };
+    let (plain, barrier) = (
+        Needs::default(),
+        Needs {
+            synchronises: true,
+            ..Needs::default()
+        },
+    );
+    assert!(fits(plain, 1024, 1024, 32 << 10) && !fits(plain, 1025, 1024, 0));
+    assert!(fits(plain, 32, 1, 1024) && !fits(plain, 33, 1, 0) && !fits(plain, 32, 1, 1025));
+    assert!(fits(barrier, 15 * 32, 32, 0) && !fits(barrier, 16 * 32, 32, 0));
+    assert!(!fits(plain, u32::MAX, 1, u32::MAX));
 }
 
 proptest! {
@@ -110,26 +206,92 @@ proptest! {
         cut in 0..200_usize,
         junk in r#"[\[\](){};:,@!="/* .%a-z0-9é\n]{0,12}"#,
     ) {
-        let rest = LANGUAGE.get(at + cut..).unwrap_or_default();
-        if let Ok(code) = translate(&format!("{}{junk}{rest}", &LANGUAGE[..at])) {
-            prop_assert!(link([(0, &code)], 2).is_ok());
+        let damaged = format!("{}{junk}{}", &LANGUAGE[..at], LANGUAGE.get(at + cut..).unwrap_or_default());
+        if let Some(module) = Module::read(&damaged) {
+            prop_assert!(prologue::add(&module, 90).text.len() >= damaged.len());
+        }
+        for kernel in paste_all(&damaged).iter().flatten() {
+            prop_assert!(!paste::link([(1, kernel)]).contains('\0'));
         }
     }
 }
 
-#[test]
-#[ignore = "needs NVIDIA's ptxas"]
-fn the_linked_processor_assembles() {
-    let [transfer, language] = [crate::transfer::PTX, LANGUAGE].map(|ptx| translate(ptx).unwrap());
+/// The machine code that NVIDIA's tools make of `ptx`, as text.
+fn assemble(ptx: &str, gpu: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
-    for (gpu, blocks) in [("sm_75", 1), ("sm_86", 1), ("sm_90", 2), ("sm_100", 2)] {
-        let linked = link([(0, &transfer), (5, &language)], blocks).unwrap();
-        std::fs::write(folder.path().join("all.ptx"), linked).unwrap();
-        let mut ptxas = Command::new("ptxas");
-        let status = ptxas
-            .args(["-arch", gpu, "all.ptx"])
+    std::fs::write(folder.path().join("all.ptx"), ptx).unwrap();
+    let run = |tool: &str, arguments: &[&str]| {
+        let output = Command::new(tool)
+            .args(arguments)
             .current_dir(&folder)
-            .status();
-        assert!(status.unwrap().success(), "{gpu}");
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{gpu}: {}",
+            String::from_utf8_lossy(&output.stderr)
+        );
+        String::from_utf8(output.stdout).unwrap()
+    };
+    run("ptxas", &["-arch", gpu, "all.ptx", "-o", "all.cubin"]);
+    run("nvdisasm", &["-c", "all.cubin"])
+}
+
+#[test]
+#[ignore = "needs NVIDIA's ptxas and nvdisasm"]
+fn the_assembler_takes_the_block_with_kernels_in_it() {
+    let kernels: Vec<_> = [aql_kernels::PTX, LANGUAGE]
+        .into_iter()
+        .flat_map(paste_all)
+        .flatten()
+        .collect();
+    assert!(
+        kernels.len() >= 19,
+        "only {} can be resident",
+        kernels.len()
+    );
+    for gpu in ["sm_75", "sm_90", "sm_100"] {
+        assert!(assemble(&paste::link((1..).zip(&kernels)), gpu).contains("aql_processor"));
     }
+}
+
+/// For each kernel, whether it touches global memory before it has waited for the one before.
+fn touches_memory_early(machine_code: &str) -> Vec<bool> {
+    let kernels = machine_code.split(".section\t.text.").skip(1);
+    let starts = kernels
+        .filter(|kernel| kernel.contains("STO_CUDA_ENTRY"))
+        .map(|kernel| kernel.split("ACQBULK").next().unwrap());
+    let accesses = [
+        " LDG", " LD.", " STG", " ST.", " ATOM", " RED", " UTMA", " UBLK",
+    ];
+    starts
+        .map(|start| accesses.iter().any(|access| start.contains(access)))
+        .collect()
+}
+
+/// `AQL_TEST_PTX` may name more files to check, as `PATH` names folders.
+#[test]
+#[ignore = "needs NVIDIA's ptxas and nvdisasm"]
+fn the_assembler_moves_no_load_above_the_wait() {
+    let more = std::env::var_os("AQL_TEST_PTX");
+    let more = more
+        .iter()
+        .flat_map(std::env::split_paths)
+        .map(|path| std::fs::read_to_string(path).unwrap());
+    for ptx in [aql_kernels::PTX.to_owned(), LANGUAGE.to_owned()]
+        .into_iter()
+        .chain(more)
+    {
+        let module = Module::read(ptx.trim_end_matches('\0')).unwrap();
+        let edited = assemble(&prologue::add(&module, 90).text, "sm_90a");
+        assert_eq!(
+            touches_memory_early(&edited),
+            vec![false; module.kernels.len()],
+            "{edited}"
+        );
+    }
+    assert_eq!(
+        touches_memory_early(&assemble(LANGUAGE, "sm_90a")),
+        [true; 4]
+    );
 }

@@ -70,6 +70,7 @@ impl<'a> Loader<'a> {
         let record_end =
             (hidden.grid_record).map(|record| record.offset.saturating_add(GRID_RECORD_SIZE));
         Ok(KernelSpec {
+            rules: None,
             object: base.offset(kernel.descriptor_offset()),
             parameters: parameters.collect(),
             argument_align: kernel.kernarg_align(),

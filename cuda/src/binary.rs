@@ -1,0 +1,77 @@
+//! Cubins and fatbins: checking that they are whole, and finding the names of their variables.
+//!
+//! The driver takes them with no length, and has no call that lists variables.
+
+#![forbid(unsafe_code)]
+
+use crate::error::Error;
+use object::LittleEndian;
+use object::elf::{EM_CUDA, FileHeader64, STT_OBJECT};
+use object::read::elf::{ElfFile64, FileHeader, ProgramHeader, SectionHeader};
+
+const FATBIN_MAGIC: [u8; 4] = 0xBA55_ED50_u32.to_le_bytes();
+/// The type of some variables' symbols in a cubin.
+const STT_CUDA_OBJECT: u8 = 13;
+
+const DAMAGED: Error = Error::Binary("it is cut short or damaged");
+
+/// The names that may be variables of `image`. Those of a compressed part are not among them.
+pub(crate) fn variables(image: &[u8]) -> Result<Vec<&str>, Error> {
+    if image.starts_with(&FATBIN_MAGIC) {
+        let parts = parts_of_fatbin(image).ok_or(DAMAGED)?;
+        let mut names: Vec<_> = parts
+            .into_iter()
+            .filter_map(variables_of_cubin)
+            .flatten()
+            .collect();
+        names.sort_unstable();
+        names.dedup();
+        return Ok(names);
+    }
+    match FileHeader64::<LittleEndian>::parse(image) {
+        Ok(header) if header.e_machine(LittleEndian) == EM_CUDA => {
+            variables_of_cubin(image).ok_or(DAMAGED)
+        }
+        _ => Err(Error::Binary(
+            "it is neither; compile with `nvcc -cubin` or `nvcc -fatbin`",
+        )),
+    }
+}
+
+fn variables_of_cubin(image: &[u8]) -> Option<Vec<&str>> {
+    let file = ElfFile64::<LittleEndian>::parse(image).ok()?;
+    for segment in file.elf_program_headers() {
+        segment.data(LittleEndian, image).ok()?;
+    }
+    // Sections of NVIDIA's own types may have a size and no bytes.
+    let sections = file.elf_section_table().iter();
+    for section in
+        sections.filter(|section| section.sh_type(LittleEndian) < object::elf::SHT_LOPROC)
+    {
+        section.data(LittleEndian, image).ok()?;
+    }
+    let symbols = file.elf_symbol_table();
+    let objects = symbols
+        .iter()
+        .filter(|symbol| matches!(symbol.st_type(), STT_OBJECT | STT_CUDA_OBJECT));
+    let names = objects
+        .filter_map(|symbol| str::from_utf8(symbols.symbol_name(LittleEndian, symbol).ok()?).ok());
+    Some(names.filter(|name| !name.starts_with('.')).collect())
+}
+
+/// The file's header and each part's have the length of what follows them at byte 8.
+fn parts_of_fatbin(image: &[u8]) -> Option<Vec<&[u8]>> {
+    fn split(bytes: &[u8], header: usize) -> Option<(&[u8], &[u8])> {
+        let length = u64::from_le_bytes(*bytes.get(..header)?.get(8..)?.first_chunk()?);
+        bytes[header..].split_at_checked(length.try_into().ok()?)
+    }
+    let header = u16::from_le_bytes(*image.get(6..)?.first_chunk()?);
+    let (mut rest, mut parts) = (split(image, header.into())?.0, Vec::new());
+    while !rest.is_empty() {
+        let header = u32::from_le_bytes(*rest.get(4..)?.first_chunk()?);
+        let (part, after) = split(rest, header as usize)?;
+        parts.push(part);
+        rest = after;
+    }
+    Some(parts)
+}

@@ -1,0 +1,158 @@
+//! What takes more than a plain launch, in each form of cases/features.cu.
+
+use crate::rig::{Compiled, ONE};
+use aql::{Agent, AgentKind, Error, FaultKind, Grid, Launch, Module, Result};
+use aql_cuda::Context;
+use aql_cuda::driver::output;
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, thread};
+
+static FEATURES: LazyLock<Compiled> = LazyLock::new(|| Compiled::new("features.cu", ""));
+
+fn in_each_form(test: impl Fn(&Agent, Module) -> Result<()>) -> Result<()> {
+    let agent = Agent::open(AgentKind::Cuda)?;
+    FEATURES.forms().try_for_each(|(form, program)| {
+        println!("as {form}");
+        test(&agent, agent.load(&program)?)
+    })
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU and nvcc"]
+fn variables_and_large_arguments_are_found() -> Result<()> {
+    in_each_form(|agent, mut module| {
+        let (mut queue, mut out) = (agent.queue()?, agent.buffer::<u32>(1)?);
+        module.write_global("gain", 0, &[9_u32])?;
+        // SAFETY: the kernel writes one element.
+        unsafe { queue.launch(&module.kernel("amplify")?, ONE, (&mut out,)) }?;
+        assert_eq!(out.to_vec()?, [63]);
+        let (last_word, large) = (
+            module.kernel("last_word")?,
+            std::array::from_fn::<_, 5000, _>(|i| i as u32),
+        );
+        queue.prepare(&last_word)?;
+        // SAFETY: as above.
+        unsafe { queue.launch(&last_word, ONE, (&mut out, large)) }?;
+        assert_eq!(out.to_vec()?, [4999]);
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU and nvcc"]
+fn a_launch_chooses_its_clusters() -> Result<()> {
+    in_each_form(|agent, module| {
+        let (kernel, mut out) = (module.kernel("rank_in_cluster")?, agent.buffer::<u32>(32)?);
+        for size in [1, 4, 16] {
+            let launch = Launch::new(Grid::blocks(32, 1)).cluster([size, 1, 1]);
+            // SAFETY: there is an element for each work-item.
+            unsafe { agent.queue()?.launch(&kernel, launch, (&mut out,)) }?.wait()?;
+            assert!(out.to_vec()?.into_iter().eq((0..32).map(|i| i % size)));
+        }
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU and nvcc"]
+fn the_largest_cooperative_grid_synchronises() -> Result<()> {
+    in_each_form(|agent, module| {
+        let kernel = module.kernel("reverse")?;
+        for (size, bytes) in [(32, 0), (96, 0), (1024, 0), (64, 20_000)] {
+            let items = (kernel.max_cooperative_workgroups(size, bytes) * size) as usize;
+            let (mut out, mut scratch) = (agent.buffer::<u32>(items)?, agent.buffer::<u32>(items)?);
+            let launch = Launch::new(Grid::linear(items, size as usize)).group_memory(bytes);
+            // SAFETY: both have an element for each work-item.
+            unsafe {
+                agent
+                    .queue()?
+                    .launch(&kernel, launch.cooperative(true), (&mut out, &mut scratch))
+            }?
+            .wait()?;
+            assert!(out.to_vec()?.into_iter().eq((0..items as u32).rev()));
+        }
+        Ok(())
+    })
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU and nvcc"]
+fn the_limit_of_a_cooperative_grid_is_the_drivers() -> Result<(), Box<dyn std::error::Error>> {
+    let (agent, context) = (Agent::open(AgentKind::Cuda)?, Context::new(0)?);
+    for (file, name) in [
+        ("features.cu", "reverse"),
+        ("many_registers.cu", "k"),
+        ("control.cu", "k"),
+    ] {
+        let (compiled, driver) = (Compiled::new(file, ""), context.enter()?);
+        let kernel = agent
+            .load(&aql::Program::new().cubin(compiled.cubin()))?
+            .kernel(name)?;
+        // SAFETY: the image is nvcc's, and stays loaded.
+        let function = unsafe { driver.function(driver.load_image(compiled.cubin())?, name) }?;
+        for (size, bytes) in (1..=kernel.max_workgroup_size())
+            .step_by(13)
+            .zip([0, 100, 7000, 40_000].repeat(20))
+        {
+            // SAFETY: the pointer is to a local.
+            let each = output(|blocks| unsafe {
+                driver.cuOccupancyMaxActiveBlocksPerMultiprocessor(
+                    blocks,
+                    function,
+                    size as i32,
+                    bytes as usize,
+                )
+            })?;
+            assert_eq!(
+                kernel.max_cooperative_workgroups(size, bytes),
+                each as u32 * agent.compute_units(),
+                "{file}, {size}, {bytes}"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// In a process of its own, since a failed assertion ends all CUDA work in it.
+#[test]
+#[ignore = "needs a Hopper GPU and nvcc"]
+fn printf_comes_before_the_completion_and_a_failed_assertion_is_a_fault() -> Result<()> {
+    const INSIDE: &str = "AQL_TEST_OWN_PROCESS";
+    if env::var_os(INSIDE).is_some() {
+        in_each_form(|agent, module| {
+            let mut queue = agent.queue()?;
+            // SAFETY: the kernel only prints.
+            unsafe { queue.launch(&module.kernel("say")?, ONE, (42_u32,)) }?.wait()?;
+            // SAFETY: null stands for every stream of the C library, through which the driver prints.
+            unsafe { libc::fflush(std::ptr::null_mut()) };
+            println!("completed");
+            Ok(())
+        })?;
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let insist = agent
+            .load(&FEATURES.forms().next().unwrap().1)?
+            .kernel("insist")?;
+        // SAFETY: the kernel touches no memory.
+        let failed = unsafe { agent.queue()?.launch(&insist, ONE, (41_u32,)) }?.wait();
+        assert!(matches!(failed, Err(Error::Fault(fault)) if fault.kind() == FaultKind::Kernel));
+        return Ok(());
+    }
+    let mut test = Command::new(env::current_exe().unwrap());
+    test.args([
+        "--ignored",
+        "--nocapture",
+        "--exact",
+        thread::current().name().unwrap(),
+    ]);
+    let output = test.env(INSIDE, "1").output().unwrap();
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{text}");
+    assert_eq!(
+        text.matches("the kernel says 42\ncompleted").count(),
+        3,
+        "{text}"
+    );
+    assert!(text.contains("Assertion `value == 42` failed"), "{text}");
+    Ok(())
+}

@@ -1,0 +1,316 @@
+//! What holds for default queues, and for both kinds.
+
+use crate::rig::{LongKernel, ONE, both_kinds, dispatch, language, open};
+use aql::packets::{Barrier, Header, KernelDispatch, Packet, PacketType};
+use aql::{DeviceAddress, Error, FaultKind, Grid, Launch, LaunchProblem, Program, Result};
+use memmap2::MmapMut;
+use std::thread::sleep;
+use std::time::Duration;
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_launch_completes_while_the_next_one_runs() -> Result<()> {
+    let (agent, module) = open()?;
+    let (empty, spin) = (module.kernel("empty")?, module.kernel("spin_until")?);
+    for (options, barrier) in both_kinds(&agent)
+        .into_iter()
+        .flat_map(|it| [(it.clone(), true), (it, false)])
+    {
+        let (mut queue, gate, flag) = (options.build()?, agent.signal(1)?, agent.signal(0)?);
+        queue.prepare(&empty).and(queue.prepare(&spin))?;
+        let mut closed = [DeviceAddress::NULL; 5];
+        closed[0] = gate.address();
+        let arguments = (flag.address().offset(8), 20_000_000_u32);
+        // SAFETY: the packets name only signals, which outlive them. The gate lets both go at once.
+        let (short, long) = unsafe {
+            queue.submit_packet(Barrier::all(closed))?;
+            (
+                queue.launch(&empty, ONE, ())?,
+                queue.launch(&spin, Launch::new(ONE).barrier(barrier), arguments)?,
+            )
+        };
+        gate.set(0)?;
+        short.wait()?;
+        assert!(!long.poll()?);
+        flag.set(1)?;
+        long.wait()?;
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn globals_are_the_same_on_both_kinds_of_queue_and_outlast_other_loads() -> Result<()> {
+    let (agent, module) = open()?;
+    let (add, mut out) = (module.kernel("global_add")?, agent.host_buffer::<u32>(1)?);
+    let mut queues = both_kinds(&agent).map(|options| options.build().unwrap());
+    agent.set_idle_timeout(Duration::ZERO)?;
+    for round in 1..=60 {
+        // SAFETY: the kernel writes one element.
+        unsafe { queues[round as usize % 2].launch(&add, ONE, (&mut out, 1_u32)) }?;
+        if round % 25 == 0 {
+            language(&agent)?;
+        }
+        assert_eq!(out.view()?[0], 100 + round);
+        sleep(Duration::from_micros(u64::from(round) * 40));
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn set_up_and_other_queues_go_on_beside_a_running_kernel() -> Result<()> {
+    let (agent, module) = open()?;
+    let fill = module.kernel("fill")?;
+    for options in both_kinds(&agent) {
+        let (unused, mut busy) = (language(&agent)?, options.build()?);
+        let long = LongKernel::start(&module, &mut busy)?;
+        drop(unused);
+        for value in 1..4_u32 {
+            let (mut queue, mut buffer) = (agent.queue()?, agent.buffer::<u32>(1 << 22)?);
+            let mut ends = agent.host_buffer::<u32>(2)?;
+            // New pages, at what is likely to be the address of the last round's.
+            let mut import = agent.import::<u8, _>(MmapMut::map_anon(1 << 20).unwrap())?;
+            buffer.write(999, &[9])?;
+            // SAFETY: both buffers are longer than the count.
+            unsafe {
+                queue.launch(
+                    &fill,
+                    Grid::linear(1000, 256),
+                    (&mut buffer, value, 999_u32),
+                )?;
+                queue.launch(&fill, ONE, (&mut import, value, 1_u32))?;
+            }
+            buffer.read(998, &mut ends.view_mut()?)?;
+            assert_eq!(*ends.view()?, [value, 9]);
+            assert_eq!(import.into_inner()?[..4], value.to_le_bytes());
+        }
+        long.assert_running();
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn every_queue_works_and_one_more_is_refused() -> Result<()> {
+    let (agent, module) = open()?;
+    let (count, counter) = (module.kernel("count")?, agent.buffer::<u32>(1)?);
+    let (kinds, mut queues) = (both_kinds(&agent), Vec::new());
+    for n in 0..31 {
+        queues.push(kinds[usize::from(n % 8 == 7)].build()?);
+    }
+    for round in 0..5 * queues.len() {
+        // SAFETY: the kernel adds atomically, and all queues finish before the buffer is read.
+        unsafe { queues[round % 31].launch(&count, Grid::linear(100, 64), (counter.address(),)) }?;
+    }
+    assert!(
+        agent
+            .queue()
+            .unwrap_err()
+            .to_string()
+            .contains("at most 31 queues")
+    );
+    drop(queues);
+    assert_eq!(counter.to_vec()?, [5 * 31 * 100]);
+    agent.queue().map(drop)
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_bad_packet_ends_only_its_queue() -> Result<()> {
+    let (agent, module) = open()?;
+    let good = dispatch(&module, "empty")?;
+    let packets: [(Packet, &str); 6] = [
+        (
+            Packet::from(Barrier::DRAIN).with_header(Header::new(PacketType::AgentDispatch)),
+            "only kernel dispatch",
+        ),
+        (
+            KernelDispatch::default().into(),
+            "not that of a loaded kernel",
+        ),
+        (
+            KernelDispatch {
+                workgroup: [1024, 2, 1],
+                ..good
+            }
+            .into(),
+            "too large",
+        ),
+        (
+            KernelDispatch {
+                grid: [1, 0, 1],
+                ..good
+            }
+            .into(),
+            "empty",
+        ),
+        (
+            KernelDispatch {
+                group_size: 1 << 20,
+                ..good
+            }
+            .into(),
+            "too much group memory",
+        ),
+        (dispatch(&module, "fill")?.into(), "arguments are missing"),
+    ];
+    let mut bystander = agent.queue()?;
+    for options in both_kinds(&agent) {
+        for (packet, words) in packets {
+            let mut queue = options.build()?;
+            // SAFETY: the first does nothing, and the processor refuses the second.
+            unsafe { queue.submit_packets(&[good.into(), packet]) }?;
+            let error = queue.wait_idle().unwrap_err();
+            assert!(
+                matches!(&error, Error::Fault(fault) if fault.kind() == FaultKind::Queue),
+                "{error}"
+            );
+            assert!(error.to_string().contains(words), "{error}");
+            bystander.wait_idle()?;
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_raw_packet_may_have_its_arguments_in_device_memory() -> Result<()> {
+    let (agent, module) = open()?;
+    let counter = agent.buffer::<u32>(1)?;
+    let block = agent.buffer_from(&[counter.address().get(), 0])?;
+    for options in both_kinds(&agent) {
+        let mut queue = options.build()?;
+        // SAFETY: the kernel adds to the counter, and both buffers outlive the wait.
+        unsafe {
+            queue.submit_packet(KernelDispatch {
+                kernarg: block.address(),
+                ..dispatch(&module, "count")?
+            })
+        }?;
+        queue.wait_idle()?;
+    }
+    assert_eq!(counter.to_vec()?, [2]);
+    Ok(())
+}
+
+/// Writes `%ntid.x * 1000 + %nctaid.x` for each work-item, with no check of its bounds.
+const SIZES: &str = "\u{FEFF}.version 7.0\r\n.target sm_70\r\n.address_size 64\r\n.visible .entry k(.param .u64 out) .maxntid 256 {
+    .reg .b32 %r<4>; .reg .b64 %at;
+    ld.param.u64 %at, [out];
+    mov.u32 %r0, %tid.x; mov.u32 %r1, %ntid.x; mov.u32 %r2, %ctaid.x; mov.u32 %r3, %nctaid.x;
+    mad.lo.u32 %r0, %r2, %r1, %r0; mad.lo.u32 %r1, %r1, 1000, %r3;
+    mad.wide.u32 %at, %r0, 4, %at; st.u32 [%at], %r1;
+}";
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn cuda_sees_whole_workgroups_on_a_ragged_grid_and_only_the_grid_runs() -> Result<()> {
+    let (agent, _) = open()?;
+    let kernel = agent.load(&Program::new().ptx(SIZES))?.kernel("k")?;
+    assert!(kernel.assumes_whole_workgroups());
+    for options in both_kinds(&agent) {
+        for (items, expected) in [(100, 256_001), (700, 256_003)] {
+            let mut out = agent.buffer::<u32>(768)?;
+            // SAFETY: there is an element for each work-item.
+            unsafe {
+                options
+                    .build()?
+                    .launch(&kernel, Grid::linear(items, 256), (&mut out,))
+            }?;
+            assert!(out.to_vec()?.into_iter().eq((0..768).map(|i| if i < items {
+                expected
+            } else {
+                0
+            })));
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn what_cuda_would_refuse_or_get_wrong_is_refused_before_it_is_published() -> Result<()> {
+    let (agent, module) = open()?;
+    let (cuda, bounded) = (
+        language(&agent)?,
+        agent.load(&Program::new().ptx(SIZES))?.kernel("k")?,
+    );
+    let (count, mut queue) = (module.kernel("count")?, agent.queue()?);
+    let four = Launch::new(Grid::blocks(4, 32));
+    for (kernel, launch, words) in [
+        (&bounded, Grid::blocks(1, 512).into(), "1 to 256 work-items"),
+        (
+            &cuda.kernel("warp_sum")?,
+            Grid::linear(100, 64).into(),
+            "round the grid up",
+        ),
+        (
+            &cuda.kernel("early_return")?,
+            Grid::linear(100, 256).into(),
+            "round the grid up",
+        ),
+        (
+            &count,
+            Grid::new([1, 1, 65], [1, 1, 65]).into(),
+            "64 work-items along its third",
+        ),
+        (
+            &count,
+            Grid::new([1, 65_536], [1, 1]).into(),
+            "at most 65535 workgroups",
+        ),
+        (
+            &count,
+            Grid::linear(1 << 31, 1).into(),
+            "along its first axis",
+        ),
+        (&count, four.group_memory(1 << 20), "group memory"),
+        (&count, four.cluster([3, 1, 1]), "whole clusters"),
+        (&count, four.cluster([0, 1, 1]), "1 to 16"),
+        (
+            &count,
+            Launch::new(Grid::blocks(1 << 20, 32)).cooperative(true),
+            "fit on the GPU at once",
+        ),
+    ] {
+        // SAFETY: nothing runs.
+        let error = unsafe { queue.launch(kernel, launch, (DeviceAddress::NULL,)) }.unwrap_err();
+        assert!(
+            matches!(error, Error::Launch { problem, .. } if problem != LaunchProblem::Unprepared)
+        );
+        assert!(error.to_string().contains(words), "{error}");
+    }
+    assert_eq!(queue.ring()?.write_index().get(), 0);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn code_that_cannot_be_loaded_is_refused_with_the_reason() -> Result<()> {
+    let (agent, _) = open()?;
+    let fatbin = [
+        &0xBA55_ED50_u32.to_le_bytes()[..],
+        &[1, 0, 16, 0],
+        &1000_u64.to_le_bytes(),
+    ]
+    .concat();
+    for (program, words) in [
+        (Program::new(), "no PTX, cubin or fatbin"),
+        (Program::new().ptx("int main() {}"), "not 64-bit PTX"),
+        (Program::new().ptx(&SIZES[..150]), "never closed"),
+        (
+            Program::new().ptx(&format!("{SIZES} nonsense")),
+            "cannot compile",
+        ),
+        (Program::new().cubin(SIZES.as_bytes()), "it is neither"),
+        (Program::new().cubin(&fatbin), "cut short"),
+    ] {
+        let error = agent.load(&program).unwrap_err();
+        assert!(
+            matches!(error, Error::Program(_)) && error.to_string().contains(words),
+            "{error}"
+        );
+    }
+    Ok(())
+}
