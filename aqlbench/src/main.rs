@@ -51,7 +51,7 @@ struct Cli {
 enum Command {
     /// List the agents and what they can do
     Devices(devices::Options),
-    /// Say why an AMD GPU is not usable, or test it and print a report for a bug
+    /// Say why a GPU is not usable, or test it and print a report for a bug
     Doctor(doctor::Options),
     /// List the targets and kernels in a file of AMD GPU code
     Inspect(inspect::Options),

@@ -8,7 +8,7 @@ use anyhow::Result;
 use aql::{Agent, AgentKind, QueueBuilder, Selector};
 use clap::builder::{PathBufValueParser, TypedValueParser};
 
-use crate::report::{Report, Statistic};
+use crate::report::{QueueKind, Report, Statistic};
 
 #[derive(Debug, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -16,6 +16,9 @@ pub(crate) struct Global {
     /// cpu, amd[:N] or cuda[:N] [default: the best present]
     #[arg(long, global = true)]
     pub(crate) agent: Option<Selector>,
+    /// The kind of queue on an NVIDIA GPU [default: resident for the built-in small kernels, else default]
+    #[arg(long, global = true, value_name = "KIND")]
+    queue: Option<QueueKind>,
     /// Print one JSON document instead of tables
     #[arg(long, global = true)]
     pub(crate) json: bool,
@@ -53,6 +56,7 @@ impl Global {
     pub(crate) fn open_quietly(&self, report: &mut Report) -> Result<Agent> {
         let agent = self.open_unreported()?;
         report.agent(&agent);
+        report.queue(&agent, self.own_queue_kind());
         if self.json && agent.kind() == AgentKind::Amd {
             // What kernels print would spoil the document.
             agent.print_to(io::stderr())?;
@@ -64,9 +68,28 @@ impl Global {
         self.agent.map_or_else(Agent::best, Agent::open)
     }
 
-    /// The options of a queue whose waits keep to `--timeout`.
+    /// The kind of queue for the small kernels that ship with this program.
+    pub(crate) fn own_queue_kind(&self) -> QueueKind {
+        self.queue.unwrap_or(QueueKind::Resident)
+    }
+
+    /// The kind of queue for a kernel that the user names.
+    pub(crate) fn user_queue_kind(&self) -> QueueKind {
+        self.queue.unwrap_or(QueueKind::Default)
+    }
+
+    /// The options of a queue for this program's small kernels.
     pub(crate) fn queue(&self, agent: &Agent) -> QueueBuilder {
-        agent.queue_builder().timeout(self.timeout)
+        self.queue_of(agent, self.own_queue_kind())
+    }
+
+    /// The options of a queue whose waits keep to `--timeout`.
+    pub(crate) fn queue_of(&self, agent: &Agent, kind: QueueKind) -> QueueBuilder {
+        let is_resident = kind == QueueKind::Resident && agent.kind() == AgentKind::Cuda;
+        agent
+            .queue_builder()
+            .timeout(self.timeout)
+            .resident(is_resident)
     }
 }
 

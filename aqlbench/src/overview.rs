@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::dispatch::{Bench, Length, Point, WaitMode, latency, throughput};
 use crate::measure::pin;
 use crate::options::Global;
-use crate::report::Report;
+use crate::report::{QueueKind, Report};
 use crate::syscalls;
 
 /// Not a multiple of the workgroup size, so that the last workgroup is partial.
@@ -72,7 +72,7 @@ fn vector_add(agent: &Agent, global: &Global) -> Result<()> {
     let add = agent.load(&aql_kernels::program())?.kernel("vector_add")?;
     let (a, b) = (agent.host_buffer_from(&xs)?, agent.host_buffer_from(&ys)?);
     let mut sum = agent.host_buffer::<f32>(ELEMENTS)?;
-    let mut queue = global.queue(agent).build()?;
+    let mut queue = global.queue_of(agent, QueueKind::Default).build()?;
     let arguments = (&a, &b, &mut sum, ELEMENTS as u32);
     // SAFETY: the kernel keeps to the first `ELEMENTS` of each buffer, and writes only `sum`.
     unsafe { queue.launch(&add, Grid::linear(ELEMENTS, 256), arguments) }?.wait()?;

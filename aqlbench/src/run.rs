@@ -27,7 +27,9 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
         .load(&agent)?
         .context("no kernel was named")?;
     let mut operands = user.operands(&agent)?;
-    let mut queue = user.queue(global.queue(&agent)).build()?;
+    report.queue(&agent, global.user_queue_kind());
+    let builder = global.queue_of(&agent, global.user_queue_kind());
+    let mut queue = user.queue(builder).build()?;
     queue.prepare(&user.kernel)?;
 
     let arguments = operands.list();

@@ -21,47 +21,47 @@ pub(super) const SLOTS: u32 = 2048;
 pub(super) const POLLS: u32 = 1 << 26;
 
 /// One runtime's way to dispatch.
-pub(super) trait Submitter {
-    fn board(&self) -> &Board;
+pub(super) trait DispatchPath {
+    fn operands(&self) -> &Operands;
 
-    /// Launches `spin_until` on the board's gate.
+    /// Launches `spin_until` on the release flag.
     fn hold(&mut self) -> Result<()>;
 
-    /// Launches `vector_add` for each of the board's first `count` sums. Only this is timed.
+    /// Launches `vector_add` for each of the first `count` sums. Only this is timed.
     fn submit(&mut self, count: usize) -> Result<()>;
 
     /// Waits until everything has finished and the host can see its writes.
     fn drain(&mut self) -> Result<()>;
 }
 
-/// How long `submitter` takes to submit `count` dispatches.
-pub(super) fn burst(submitter: &mut dyn Submitter, count: usize) -> Result<Duration> {
-    submitter.board().reset();
-    submitter.hold()?;
-    let elapsed = timed(|| submitter.submit(count));
-    submitter.board().gate.store(1, Release);
-    submitter.drain()?;
-    submitter.board().check(count)?;
+/// How long `path` takes to submit `count` dispatches.
+pub(super) fn burst(path: &mut dyn DispatchPath, count: usize) -> Result<Duration> {
+    path.operands().reset();
+    path.hold()?;
+    let elapsed = timed(|| path.submit(count));
+    path.operands().release_flag.store(1, Release);
+    path.drain()?;
+    path.operands().check(count)?;
     elapsed
 }
 
 /// All that the kernels read and write, in memory that host and device share. It starts zeroed.
 #[repr(C)]
-pub(super) struct Board {
+pub(super) struct Operands {
     /// Blocks for `vector_add`, and a last one for `spin_until`.
     arguments: [[AtomicU64; 8]; BURST + 1],
-    gate: AtomicU32,
+    release_flag: AtomicU32,
     addends: [AtomicU32; 2],
     sums: [AtomicU32; BURST],
 }
 
-impl Board {
-    pub(super) const GATE: u64 = offset_of!(Self, gate) as u64;
+impl Operands {
+    pub(super) const RELEASE_FLAG: u64 = offset_of!(Self, release_flag) as u64;
     /// Where the sums start, counted in `f32`s.
     pub(super) const SUMS: usize = offset_of!(Self, sums) / 4;
     pub(super) const ADDEND: f32 = 1.5;
 
-    /// The arguments of dispatch `index`, for a board that the device sees at `base`.
+    /// The arguments of dispatch `index`, for operands that the device sees at `base`.
     pub(super) fn add_arguments(base: u64, index: usize) -> [u64; 4] {
         let [a, sums] =
             [offset_of!(Self, addends), offset_of!(Self, sums)].map(|at| base + at as u64);
@@ -86,7 +86,11 @@ impl Board {
             })
         };
         Packets {
-            hold: packet(BURST, spin_until, &[base + Self::GATE, POLLS.into()]),
+            hold: packet(
+                BURST,
+                spin_until,
+                &[base + Self::RELEASE_FLAG, POLLS.into()],
+            ),
             adds: (0..BURST)
                 .map(|index| packet(index, add, &Self::add_arguments(base, index)))
                 .collect(),
@@ -97,7 +101,7 @@ impl Board {
         self.addends
             .iter()
             .for_each(|addend| addend.store(Self::ADDEND.to_bits(), Relaxed));
-        self.gate.store(0, Release);
+        self.release_flag.store(0, Release);
     }
 
     /// Checks the first `count` sums, and clears them.
@@ -124,10 +128,10 @@ mod tests {
     use super::*;
 
     /// Runs this many of the dispatches that it is given.
-    struct Lossy(Box<Board>, usize);
+    struct Lossy(Box<Operands>, usize);
 
-    impl Submitter for Lossy {
-        fn board(&self) -> &Board {
+    impl DispatchPath for Lossy {
+        fn operands(&self) -> &Operands {
             &self.0
         }
 
@@ -149,7 +153,7 @@ mod tests {
 
     #[test]
     fn a_lost_dispatch_fails_even_after_a_good_burst() {
-        // SAFETY: a board is integers.
+        // SAFETY: the operands are integers.
         let mut lossy = Lossy(Box::new(unsafe { std::mem::zeroed() }), BURST);
         burst(&mut lossy, BURST).unwrap();
         lossy.1 -= 1;

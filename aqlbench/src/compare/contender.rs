@@ -98,6 +98,22 @@ pub(crate) fn fill_turn(
     }
 }
 
+/// Fills a turn with samples of one operation, each after a spell in which nothing was launched.
+pub(super) fn fill_idle_turn(
+    times: &mut Distribution,
+    mut sample: impl FnMut() -> Result<Duration>,
+) -> Result<()> {
+    const SPELL: Duration = Duration::from_millis(20);
+    const SAMPLES: u32 = 4;
+    sample()?;
+    for step in 0..SAMPLES {
+        // Spells of one length could keep step with the naps of a thread that watches the queue.
+        thread::sleep(SPELL + SPELL / 200 * step);
+        times.record(sample()?, 1);
+    }
+    Ok(())
+}
+
 /// How long `work` takes.
 #[inline(always)]
 pub(crate) fn timed(work: impl FnOnce() -> Result<()>) -> Result<Duration> {

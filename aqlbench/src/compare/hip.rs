@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use anyhow::Result;
 
-use super::burst::{Board, POLLS, Submitter};
+use super::burst::{DispatchPath, Operands, POLLS};
 use super::foreign::{functions, open};
 
 const STREAM_NON_BLOCKING: u32 = 1;
@@ -19,7 +19,7 @@ type Handle = *mut c_void;
 functions! {
     Api:
     hipSetDevice(ordinal: u32);
-    hipHostMalloc(memory: &mut *mut Board, bytes: usize, flags: u32);
+    hipHostMalloc(memory: &mut *mut Operands, bytes: usize, flags: u32);
     hipStreamCreateWithFlags(stream: &mut Handle, flags: u32);
     hipStreamSynchronize(stream: Handle);
     hipModuleLoadData(module: &mut Handle, code: *const u8);
@@ -35,7 +35,7 @@ pub(super) struct Hip {
     stream: Handle,
     add: Handle,
     spin_until: Handle,
-    board: &'static Board,
+    operands: &'static Operands,
     address: u64,
 }
 
@@ -48,13 +48,13 @@ impl Hip {
             "libamdhip64.so",
         ])?)?;
         let [mut stream, mut module, mut add, mut spin_until] = [null_mut(); 4];
-        let mut board = null_mut();
+        let mut operands = null_mut();
         // SAFETY: each call has the arguments that hip_runtime_api.h asks for, and nothing is ever
-        // freed. The board is page-aligned, zeroed before use, and made of atomics.
+        // freed. The operands are page-aligned, zeroed before use, and made of atomics.
         unsafe {
             api.hipSetDevice(ordinal)?;
-            api.hipHostMalloc(&mut board, size_of::<Board>(), HOST_MALLOC_COHERENT)?;
-            board.write_bytes(0, 1);
+            api.hipHostMalloc(&mut operands, size_of::<Operands>(), HOST_MALLOC_COHERENT)?;
+            operands.write_bytes(0, 1);
             api.hipStreamCreateWithFlags(&mut stream, STREAM_NON_BLOCKING)?;
             api.hipModuleLoadData(&mut module, code.as_ptr())?;
             api.hipModuleGetFunction(&mut add, module, c"vector_add".as_ptr())?;
@@ -64,8 +64,8 @@ impl Hip {
                 stream,
                 add,
                 spin_until,
-                board: &*board,
-                address: board as u64,
+                operands: &*operands,
+                address: operands as u64,
             })
         }
     }
@@ -81,7 +81,7 @@ impl Hip {
             bytes,
             LAUNCH_PARAM_END,
         ];
-        // SAFETY: HIP copies the arguments before it returns, and they point only into the board.
+        // SAFETY: HIP copies the arguments before it returns, and they point only into the operands.
         unsafe {
             self.api.hipModuleLaunchKernel(
                 function,
@@ -100,18 +100,22 @@ impl Hip {
     }
 }
 
-impl Submitter for Hip {
-    fn board(&self) -> &Board {
-        self.board
+impl DispatchPath for Hip {
+    fn operands(&self) -> &Operands {
+        self.operands
     }
 
     fn hold(&mut self) -> Result<()> {
-        self.launch(self.spin_until, &[self.address + Board::GATE, POLLS.into()])
+        self.launch(
+            self.spin_until,
+            &[self.address + Operands::RELEASE_FLAG, POLLS.into()],
+        )
     }
 
     fn submit(&mut self, count: usize) -> Result<()> {
-        (0..count)
-            .try_for_each(|index| self.launch(self.add, &Board::add_arguments(self.address, index)))
+        (0..count).try_for_each(|index| {
+            self.launch(self.add, &Operands::add_arguments(self.address, index))
+        })
     }
 
     fn drain(&mut self) -> Result<()> {

@@ -8,11 +8,12 @@ use anyhow::{Context, Result, ensure};
 use aql::{Agent, Buffer, Grid, Kernel, Launch, Queue, Scope, Wait};
 use serde_json::json;
 
-use super::contender::{Contender, fill_turn, timed};
-use super::submit::{Add, BoardBuffer};
+use super::contender::{Contender, fill_idle_turn, fill_turn, timed};
+use super::submit::{Add, OperandsBuffer};
 use crate::dispatch::verify_count;
 use crate::measure::Distribution;
 use crate::options::Global;
+use crate::report::QueueKind;
 
 const STREAM: u64 = 2000;
 pub(super) const CHAIN: u64 = 1000;
@@ -29,7 +30,7 @@ pub(super) struct Launches {
     count: Kernel,
     scale_add: Kernel,
     add: Add,
-    sums: BoardBuffer,
+    sums: OperandsBuffer,
     counter: Buffer<u32>,
     counted: u64,
     /// A chain goes back and forth between these, which hold `value` between chains.
@@ -38,12 +39,12 @@ pub(super) struct Launches {
 }
 
 impl Launches {
-    pub(super) fn new(agent: &Agent, global: &Global) -> Result<Self> {
+    pub(super) fn new(agent: &Agent, global: &Global, kind: QueueKind) -> Result<Self> {
         let module = agent.load(&aql_kernels::program())?;
         let link = || agent.buffer(agent.compute_units() as usize * WORKGROUP);
-        Ok(Self {
+        let mut launches = Self {
             queue: global
-                .queue(agent)
+                .queue_of(agent, kind)
                 .wait(Wait::Spin)
                 .wait_when_full(true)
                 .build()?,
@@ -51,19 +52,26 @@ impl Launches {
             count: module.kernel("count")?,
             scale_add: module.kernel("scale_add")?,
             add: Add::new(agent, &module)?,
-            sums: BoardBuffer::new(agent)?,
+            sums: OperandsBuffer::new(agent)?,
             counter: agent.buffer(1)?,
             counted: 0,
             links: [link()?, link()?],
             value: 0,
-        })
+        };
+        for kernel in [&launches.empty, &launches.count, &launches.add.kernel] {
+            launches.queue.prepare(kernel)?;
+        }
+        Ok(launches)
+    }
+
+    fn round_trip(&mut self) -> Result<Duration> {
+        // SAFETY: the kernel does nothing.
+        timed(|| Ok(unsafe { self.queue.launch(&self.empty, Grid::SINGLE, ()) }?.wait()?))
     }
 
     /// An empty kernel leaves no trace but its completion, so one that does follows the turn.
     fn round_trips(&mut self, times: &mut Distribution) -> Result<()> {
-        // SAFETY: the kernel does nothing.
-        let mut launch = || unsafe { self.queue.launch(&self.empty, Grid::SINGLE, ()) };
-        fill_turn(times, 1, || timed(|| Ok(launch()?.wait()?)))?;
+        fill_turn(times, 1, || self.round_trip())?;
         self.stream(1).map(drop)
     }
 
@@ -73,19 +81,24 @@ impl Launches {
             // SAFETY: one work-item adds the first element of each range.
             Ok(unsafe { self.queue.launch(&self.add.kernel, Grid::SINGLE, arguments) }?.wait()?)
         })?;
-        self.sums.board().check(1).map(|()| elapsed)
+        self.sums.operands().check(1).map(|()| elapsed)
     }
 
     /// Kernels of one workgroup that may overlap. The last waits for the rest and shows their counts.
     fn stream(&mut self, length: u64) -> Result<Duration> {
-        let independent = Launch::new(Grid::SINGLE)
-            .barrier(false)
+        self.counts(length, false)
+    }
+
+    /// The same, but each is `ordered` after the one before if that is asked for.
+    fn counts(&mut self, length: u64, ordered: bool) -> Result<Duration> {
+        let each = Launch::new(Grid::SINGLE)
+            .barrier(ordered)
             .fences(Scope::Agent);
         // SAFETY: the kernel adds atomically to its one word.
         let mut launch =
             |launch| unsafe { self.queue.launch(&self.count, launch, (&mut self.counter,)) };
         let elapsed = timed(|| {
-            (1..length).try_for_each(|_| launch(independent).map(drop))?;
+            (1..length).try_for_each(|_| launch(each).map(drop))?;
             Ok(launch(Grid::SINGLE.into())?.wait()?)
         })?;
         self.counted += length;
@@ -160,6 +173,33 @@ pub(super) fn contenders<'a>(
             fill_turn(times, STREAM, || get().stream(STREAM))
         }),
         Contender::ours("stream/aql-10x", longer),
+    ]
+}
+
+pub(super) fn after_idling<'a>(name: &str, launches: &'a RefCell<Launches>) -> Contender<'a> {
+    Contender::ours(name, |times| {
+        fill_idle_turn(times, || launches.borrow_mut().round_trip())?;
+        launches.borrow_mut().stream(1).map(drop)
+    })
+}
+
+/// The rows of an NVIDIA GPU that set its two kinds of queue beside CUDA's streams, which keep order.
+pub(super) fn on_both_kinds<'a>(
+    chosen: &'a RefCell<Launches>,
+    default: &'a RefCell<Launches>,
+) -> [Contender<'a>; 4] {
+    let in_order = |name, launches: &'a RefCell<Launches>| {
+        Contender::ours(name, |times| {
+            fill_turn(times, STREAM, || launches.borrow_mut().counts(STREAM, true))
+        })
+    };
+    [
+        Contender::ours("roundtrip/aql-default", |times| {
+            default.borrow_mut().round_trips(times)
+        }),
+        after_idling("idle/aql-default", default),
+        in_order("stream/aql-ordered", chosen),
+        in_order("stream/aql-default", default),
     ]
 }
 

@@ -29,15 +29,16 @@ use self::targets::Figures;
 use self::worker::Runtime;
 use crate::measure::{interrupt, pin};
 use crate::options::{Global, Usage};
-use crate::report::{Report, Row};
+use crate::report::{QueueKind, Report, Row};
 
 /// The kinds of row, in the order shown, and what their times are.
-const SECTIONS: [(&str, &str); 6] = [
+const SECTIONS: [(&str, &str); 10] = [
     (
         "submit/",
         "Host cost of one dispatch, doorbell included, over a burst into an empty ring",
     ),
     ("roundtrip/", "From submitting to seeing the result"),
+    ("idle/", "The same for the first launch after 20 ms of none"),
     (
         "stream/",
         "Time for each of many that do not depend on one another",
@@ -47,8 +48,17 @@ const SECTIONS: [(&str, &str); 6] = [
         "Time for each of many that fill the agent and depend on the one before",
     ),
     (
+        "kernels/",
+        "Time for each of many vector adds of 12 MiB, in order",
+    ),
+    (
         "bandwidth/",
         "Time to add two vectors of 1 GiB in device memory",
+    ),
+    ("copy/", "Time to copy 256 MiB within device memory"),
+    (
+        "load/",
+        "Time to load the built-in PTX and find its kernels, with 200 modules loaded",
     ),
     ("shared/", "Time for each packet from 1 to 8 threads to one"),
 ];
@@ -101,10 +111,12 @@ impl<'a> Field<'a> {
 
 pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Result<()> {
     let agent = global.open(report)?;
-    let (launches, memory) = (
-        RefCell::new(Launches::new(&agent, global)?),
-        Cell::new(None),
-    );
+    let on_nvidia = agent.kind() == AgentKind::Cuda;
+    let launches_on = |kind| Launches::new(&agent, global, kind).map(RefCell::new);
+    let (launches, memory) = (launches_on(global.own_queue_kind())?, Cell::new(None));
+    let on_default_queue = on_nvidia
+        .then(|| launches_on(QueueKind::Default))
+        .transpose()?;
     let mut field = Field {
         only: &options.only,
         contenders: Vec::new(),
@@ -114,14 +126,18 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
         field.enter(submit::contenders(&agent, global)?);
     }
     field.enter(launches::contenders(&launches, &memory));
+    field.enter([launches::after_idling("idle/aql", &launches)]);
     if field.wants("chain/aql") {
-        field.enter([launches::chain(&launches)?]);
+        field.enter([launches::chain(
+            on_default_queue.as_ref().unwrap_or(&launches),
+        )?]);
     }
-    if agent.kind() == AgentKind::Cuda {
+    if let Some(on_default_queue) = &on_default_queue {
+        field.enter(launches::on_both_kinds(&launches, on_default_queue));
         cuda::enter(&mut field, &agent, global)?;
     }
     // An NVIDIA GPU's floor is a ping-pong with the GPU, not with another core.
-    field.enter(handoff::contenders(agent.kind() != AgentKind::Cuda));
+    field.enter(handoff::contenders(!on_nvidia));
     field.enter(rings::contenders());
     let syscalls = enter_amd_peers(&mut field, &agent, global);
     interrupt::check()?;
@@ -153,7 +169,7 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     {
         figures.insert(name.into(), pages as f64);
     }
-    let targets = targets::judge(agent.kind(), &figures);
+    let targets = targets::judge(agent.kind(), global.own_queue_kind(), &figures);
 
     show_rows(report, &rows)?;
     if !syscalls.is_empty() {

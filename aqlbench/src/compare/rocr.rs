@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::{Context, Result, ensure};
 use aql::packets::{Barrier, DeviceAddress, KernelDispatch, Packet};
 
-use super::burst::{Board, Packets, SLOTS, Submitter};
+use super::burst::{DispatchPath, Operands, Packets, SLOTS};
 use super::foreign::{functions, open};
 
 const AGENT_INFO_DRIVER_NODE_ID: u32 = 0xA004;
@@ -36,7 +36,7 @@ functions! {
     hsa_agent_get_info(agent: u64, attribute: u32, value: &mut u32);
     hsa_agent_iterate_regions(agent: u64, visit: Visit, found: &mut Vec<u64>);
     hsa_region_get_info(region: u64, attribute: u32, value: &mut u32);
-    hsa_memory_allocate(region: u64, bytes: usize, memory: &mut *mut Board);
+    hsa_memory_allocate(region: u64, bytes: usize, memory: &mut *mut Operands);
     hsa_code_object_reader_create_from_memory(code: *const u8, bytes: usize, reader: &mut u64);
     hsa_executable_create_alt(profile: u32, rounding: u32, options: *const c_char, executable: &mut u64);
     hsa_executable_load_agent_code_object(executable: u64, agent: u64, reader: u64, options: *const c_char, loaded: *mut u64);
@@ -72,7 +72,7 @@ pub(super) struct Rocr {
     next: u64,
     limit: u64,
     drained: u64,
-    board: &'static Board,
+    operands: &'static Operands,
     packets: Packets,
 }
 
@@ -82,7 +82,7 @@ impl Rocr {
         let library = open(&["libhsa-runtime64.so.1"])?;
         let hsa = Hsa::load(library)?;
         // SAFETY: each call has the arguments that hsa.h asks for, and nothing is ever freed. The
-        // board is page-aligned, zeroed before use, and made of atomics.
+        // operands are page-aligned, zeroed before use, and made of atomics.
         unsafe {
             let (mut agents, mut regions, mut value) = (Vec::new(), Vec::new(), 0);
             hsa.hsa_init()?;
@@ -106,9 +106,9 @@ impl Rocr {
                 .into_iter()
                 .find(for_arguments)
                 .context("ROCr has no memory for arguments")?;
-            let (mut board, mut queue, mut drained) = (null_mut(), null(), 0);
-            hsa.hsa_memory_allocate(region, size_of::<Board>(), &mut board)?;
-            board.write_bytes(0, 1);
+            let (mut operands, mut queue, mut drained) = (null_mut(), null(), 0);
+            hsa.hsa_memory_allocate(region, size_of::<Operands>(), &mut operands)?;
+            operands.write_bytes(0, 1);
             hsa.hsa_queue_create(
                 agent,
                 SLOTS,
@@ -158,9 +158,9 @@ impl Rocr {
                 next: 0,
                 limit: 0,
                 drained,
-                board: &*board,
-                packets: (*board).packets(
-                    board as u64,
+                operands: &*operands,
+                packets: (*operands).packets(
+                    operands as u64,
                     kernel(c"vector_add.kd")?,
                     kernel(c"spin_until.kd")?,
                 ),
@@ -173,7 +173,7 @@ impl Rocr {
         let (queue, many) = (self.queue, self.producers == Producers::Many);
         let words: [u32; 16] = bytemuck::cast(packet);
         // SAFETY: the queue is live, and the slot is within it and free. The packets refer only to
-        // the board and to loaded kernels.
+        // the operands and to loaded kernels.
         unsafe {
             let index = if many {
                 (self.add_write_index)(queue, 1)
@@ -200,9 +200,9 @@ impl Rocr {
     }
 }
 
-impl Submitter for Rocr {
-    fn board(&self) -> &Board {
-        self.board
+impl DispatchPath for Rocr {
+    fn operands(&self) -> &Operands {
+        self.operands
     }
 
     fn hold(&mut self) -> Result<()> {

@@ -7,21 +7,25 @@ use aql::{
     Submit,
 };
 
-use super::burst::{BURST, Board, Packets, SLOTS, Submitter, burst};
+use super::burst::{BURST, DispatchPath, Operands, Packets, SLOTS, burst};
 use super::contender::{Contender, fill_turn};
 use crate::options::Global;
 
-/// A [`Board`] in a buffer. The host reaches it behind the buffer's back, so that checking a sum
+/// [`Operands`] in a buffer. The host reaches it behind the buffer's back, so that checking a sum
 /// does none of the bookkeeping that a launch should be timed for.
-pub(super) struct BoardBuffer {
+pub(super) struct OperandsBuffer {
     pub(super) buffer: HostBuffer<f32>,
-    host: *const Board,
+    host: *const Operands,
 }
 
-impl BoardBuffer {
+impl OperandsBuffer {
     pub(super) fn new(agent: &Agent) -> Result<Self> {
-        let mut buffer = agent.host_buffer::<f32>(size_of::<Board>() / 4)?;
-        let host = buffer.view_mut()?.as_mut_ptr().cast_const().cast::<Board>();
+        let mut buffer = agent.host_buffer::<f32>(size_of::<Operands>() / 4)?;
+        let host = buffer
+            .view_mut()?
+            .as_mut_ptr()
+            .cast_const()
+            .cast::<Operands>();
         anyhow::ensure!(
             host.is_aligned() && buffer.address().get() % 64 == 0,
             "a buffer is misaligned"
@@ -29,7 +33,7 @@ impl BoardBuffer {
         Ok(Self { buffer, host })
     }
 
-    pub(super) fn board(&self) -> &Board {
+    pub(super) fn operands(&self) -> &Operands {
         // SAFETY: the buffer is zeroed, aligned and alive, and the host reaches it only as atomics.
         unsafe { &*self.host }
     }
@@ -44,7 +48,7 @@ pub(super) struct Add {
 
 impl Add {
     pub(super) fn new(agent: &Agent, module: &Module) -> Result<Self> {
-        let addend = || agent.host_buffer_from(&[Board::ADDEND]);
+        let addend = || agent.host_buffer_from(&[Operands::ADDEND]);
         Ok(Self {
             kernel: module.kernel("vector_add")?,
             a: addend()?,
@@ -52,14 +56,14 @@ impl Add {
         })
     }
 
-    /// The arguments that write the board's sum number `index`.
+    /// The arguments that write sum number `index`.
     #[inline(always)]
     pub(super) fn arguments<'a>(
         &'a self,
-        to: &'a mut BoardBuffer,
+        to: &'a mut OperandsBuffer,
         index: usize,
     ) -> Result<impl aql::Arguments + 'a> {
-        let at = Board::SUMS + index;
+        let at = Operands::SUMS + index;
         Ok((&self.a, &self.b, to.buffer.slice_mut(at..at + 1)?, 1u32))
     }
 }
@@ -76,7 +80,7 @@ pub(super) struct Ours<Q> {
     queue: Q,
     path: Path,
     packets: Packets,
-    memory: BoardBuffer,
+    memory: OperandsBuffer,
     drained: Signal,
     _module: Module,
 }
@@ -92,18 +96,18 @@ impl<Q: Submit> Ours<Q> {
     fn new(
         mut queue: Q,
         prepare: fn(&mut Q, &Kernel) -> aql::Result<()>,
-        path: impl FnOnce(&Module, &mut BoardBuffer) -> Result<Path>,
+        path: impl FnOnce(&Module, &mut OperandsBuffer) -> Result<Path>,
     ) -> Result<Self> {
         let agent = &queue.agent().clone();
         let module = agent.load(&aql_kernels::program())?;
-        let mut memory = BoardBuffer::new(agent)?;
+        let mut memory = OperandsBuffer::new(agent)?;
         let path = path(&module, &mut memory)?;
         let (add, spin_until) = (module.kernel("vector_add")?, module.kernel("spin_until")?);
         prepare(&mut queue, &add)?;
         prepare(&mut queue, &spin_until)?;
-        // The board writes the real arguments.
+        // `Operands::packets` writes the real arguments.
         let (null, block) = (DeviceAddress::NULL, &mut [0; 64]);
-        let packets = memory.board().packets(
+        let packets = memory.operands().packets(
             memory.buffer.address().get(),
             add.packet(Grid::SINGLE, (null, null, null, 0u32), block)?,
             spin_until.packet(Grid::SINGLE, (null, 0u32), block)?,
@@ -119,15 +123,15 @@ impl<Q: Submit> Ours<Q> {
     }
 
     fn push(&mut self, packet: Packet) -> Result<()> {
-        // SAFETY: callers pass a barrier or one of the board's packets.
+        // SAFETY: callers pass a barrier or one of a burst's packets.
         unsafe { self.queue.submit_packet(packet) }?;
         Ok(())
     }
 }
 
-impl<Q: Submit> Submitter for Ours<Q> {
-    fn board(&self) -> &Board {
-        self.memory.board()
+impl<Q: Submit> DispatchPath for Ours<Q> {
+    fn operands(&self) -> &Operands {
+        self.memory.operands()
     }
 
     fn hold(&mut self) -> Result<()> {

@@ -6,7 +6,7 @@ use aql::AgentKind;
 use serde::Serialize;
 
 use super::rings::PRODUCERS;
-use crate::report::table;
+use crate::report::{QueueKind, table};
 
 /// Costs by name: lower is better.
 pub(super) type Figures = BTreeMap<String, f64>;
@@ -22,7 +22,7 @@ pub(super) enum Goal {
 use Goal::{Ahead, Within};
 
 /// Our figure, the other one, and the goal.
-fn goals(kind: AgentKind) -> Vec<(String, String, Goal)> {
+fn goals(kind: AgentKind, queue: QueueKind) -> Vec<(String, String, Goal)> {
     let on_this_agent: &[_] = match kind {
         AgentKind::Amd => &[
             ("submit/exclusive", "submit/rocr", Ahead(4.0)),
@@ -37,7 +37,7 @@ fn goals(kind: AgentKind) -> Vec<(String, String, Goal)> {
             ("roundtrip/aql", "roundtrip/channel", Ahead(1.0)),
             ("roundtrip/aql", "roundtrip/syscall", Ahead(15.0)),
         ],
-        AgentKind::Cuda => &[
+        AgentKind::Cuda if queue == QueueKind::Resident => &[
             ("roundtrip/aql", "roundtrip/cuda", Ahead(2.2)),
             ("roundtrip/aql", "roundtrip/cuda-graph", Ahead(1.6)),
             ("roundtrip/aql", "roundtrip/floor", Within(1.5)),
@@ -52,12 +52,17 @@ fn goals(kind: AgentKind) -> Vec<(String, String, Goal)> {
             ("stream/aql", "stream/cuda", Ahead(20.0)),
             ("stream/aql", "stream/cuda-graph", Ahead(4.0)),
             ("stream/aql", "stream/cuda-graph-wide", Ahead(4.0)),
-            ("chain/aql", "chain/cuda", Ahead(2.5)),
-            ("chain/aql", "chain/cuda-graph", Within(1.25)),
-            ("bandwidth/aql", "bandwidth/cuda", Ahead(0.9)),
         ],
         _ => &[],
     };
+    // Only an NVIDIA GPU has our rows among these.
+    let on_default_queues = [
+        ("roundtrip/aql-default", "roundtrip/cuda", Within(1.15)),
+        ("kernels/aql", "kernels/cuda", Within(1.05)),
+        ("bandwidth/aql", "bandwidth/cuda", Within(1.05)),
+        ("copy/aql", "copy/cuda", Within(1.05)),
+        ("load/aql", "load/cuda", Within(1.3)),
+    ];
     let on_any = [
         ("stream/aql-10x", "stream/aql", Within(1.1)),
         ("memory/aql-10x", "memory/aql", Within(1.01)),
@@ -70,6 +75,7 @@ fn goals(kind: AgentKind) -> Vec<(String, String, Goal)> {
     });
     let named = on_this_agent
         .iter()
+        .chain(&on_default_queues)
         .chain(&on_any)
         .map(|&(ours, other, goal)| (ours.into(), other.into(), goal));
     named.chain(shared).collect()
@@ -86,7 +92,7 @@ pub(super) struct Target {
 }
 
 /// The targets for which our own figure was measured.
-pub(super) fn judge(kind: AgentKind, figures: &Figures) -> Vec<Target> {
+pub(super) fn judge(kind: AgentKind, queue: QueueKind, figures: &Figures) -> Vec<Target> {
     let judge = |(ours, against, goal): (String, String, Goal)| {
         let own = figures.get(&ours)?;
         let verdict = figures.get(&against).map(|other| match goal {
@@ -102,7 +108,7 @@ pub(super) fn judge(kind: AgentKind, figures: &Figures) -> Vec<Target> {
             met,
         })
     };
-    goals(kind).into_iter().filter_map(judge).collect()
+    goals(kind, queue).into_iter().filter_map(judge).collect()
 }
 
 pub(super) fn tabulate(targets: &[Target]) -> String {
@@ -141,6 +147,7 @@ mod tests {
         ];
         let targets = judge(
             AgentKind::Cpu,
+            QueueKind::Default,
             &figures.map(|(name, cost)| (name.into(), cost)).into(),
         );
         let verdicts: Vec<_> = targets

@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::burst::{BURST, Submitter, burst};
+use super::burst::{BURST, DispatchPath, burst};
 use super::contender::{Contender, fill_turn};
 use super::hip::Hip;
 use super::rocr::{Producers, Rocr};
@@ -65,20 +65,20 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    fn start(&self, global: &Global) -> Result<Box<dyn Submitter>> {
+    fn start(&self, global: &Global) -> Result<Box<dyn DispatchPath>> {
         let code = || -> Result<&'static [u8]> {
             let target = Target::from_kfd(self.target, false, false).context("unknown GPU")?;
             Ok(Reader::new(aql_kernels::AMDGPU).select(target)?.leak()[0].as_bytes())
         };
         let ordinal = global.agent.and_then(aql::Selector::ordinal).unwrap_or(0);
-        let mut submitter: Box<dyn Submitter> = match self.runtime {
+        let mut path: Box<dyn DispatchPath> = match self.runtime {
             Runtime::Aql => Box::new(Ours::exclusive(&global.open_unreported()?, global)?),
             Runtime::Rocr => Box::new(Rocr::start(self.node, code()?, Producers::Many)?),
             Runtime::RocrSingle => Box::new(Rocr::start(self.node, code()?, Producers::One)?),
             Runtime::Hip => Box::new(Hip::start(ordinal, code()?)?),
         };
-        burst(&mut *submitter, 1)?;
-        Ok(submitter)
+        burst(&mut *path, 1)?;
+        Ok(path)
     }
 
     /// The calling thread's, so that a device simulated in the process adds as few as may be.
@@ -100,10 +100,10 @@ pub(crate) fn run(options: &Options, global: &Global) -> Result<()> {
         answer(options.count_start_up(global))?;
     } else {
         match options.start(global) {
-            Ok(mut submitter) => {
+            Ok(mut path) => {
                 answer(libraries())?;
                 for _ in io::stdin().lines().map_while(Result::ok) {
-                    answer(burst(&mut *submitter, options.runtime.burst()))?;
+                    answer(burst(&mut *path, options.runtime.burst()))?;
                 }
             }
             Err(error) => answer(Err::<(), _>(error))?,

@@ -13,7 +13,7 @@ use super::sweep::{Point, Switch, Until};
 use crate::launch::UserKernel;
 use crate::measure::{Distribution, interrupt, pin};
 use crate::options::Global;
-use crate::report::Row;
+use crate::report::{QueueKind, Row};
 
 pub(super) const RING_SLOTS: u32 = 1024;
 
@@ -110,7 +110,7 @@ impl<'a> Bench<'a> {
         let (kernel, _) = self.kernel()?;
         let options = self
             .global
-            .queue(self.agent)
+            .queue_of(self.agent, self.queue_kind())
             .capacity(RING_SLOTS)
             .wait(point.wait.into())
             .wait_when_full(true);
@@ -123,6 +123,13 @@ impl<'a> Bench<'a> {
             let mut queue = options.build_shared()?;
             queue.prepare(&kernel)?;
             self.measure_on((0..point.producers).map(|_| &queue), point, timed)
+        }
+    }
+
+    pub(super) fn queue_kind(&self) -> QueueKind {
+        match self.user {
+            Some(_) => self.global.user_queue_kind(),
+            None => self.global.own_queue_kind(),
         }
     }
 

@@ -66,6 +66,7 @@ impl Shared {
         let length = self.dispatches.map_or(time, Length::Dispatches);
         let mut bench = Bench::new(&agent, global, length)?;
         bench.user = self.kernel.load(&agent)?;
+        report.queue(&agent, bench.queue_kind());
         bench.warmup = self.warmup;
         let alone = points.iter().all(|(_, point)| point.producers == 1);
         let pinned = if self.pin.is_empty() && alone && !self.no_pin {

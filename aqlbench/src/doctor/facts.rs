@@ -121,7 +121,7 @@ pub(super) fn bring_up(patient: &Patient) -> Verdict {
         aql::Support::Yes => None,
         aql::Support::No(reason) => Some((feature.name(), reason.to_string())),
     };
-    let traps = patient::gpu(&agent)?.lacks(aql_kfd::Feature::Traps);
+    let traps = patient::lacks_traps(&agent)?;
     let lacking = aql::Feature::ALL.iter().filter_map(lacks);
     let lacking: Value = lacking
         .chain(traps.map(|why| ("traps", why.into())))

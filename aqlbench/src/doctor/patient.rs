@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use aql::{Agent, Feature, Kernel, QueueBuilder, Selector, Support};
+use aql::{Agent, AgentKind, Feature, Kernel, QueueBuilder, Selector, Support};
 use aql_kfd::{Gpu, Kfd};
 use serde_json::Value;
 
@@ -49,6 +49,14 @@ pub(super) fn kernel(agent: &Agent, name: &str) -> Result<Kernel> {
 pub(super) fn gpu(agent: &Agent) -> Result<&'static Gpu> {
     let (kfd, ordinal) = (Kfd::open()?, agent.selector().ordinal().unwrap_or(0));
     Ok(kfd.gpu(&kfd.topology().gpus()[ordinal as usize])?)
+}
+
+/// Why a kernel's trap would not be reported, if it would not.
+pub(super) fn lacks_traps(agent: &Agent) -> Result<Option<&'static str>> {
+    match agent.kind() {
+        AgentKind::Amd => Ok(gpu(agent)?.lacks(aql_kfd::Feature::Traps)),
+        _ => Ok(None),
+    }
 }
 
 /// Fails at the first element that is not what `expected` says.

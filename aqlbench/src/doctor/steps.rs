@@ -3,12 +3,14 @@
 use std::process;
 
 use anyhow::{anyhow, bail, ensure};
-use aql::{Agent, Buffer, Completion, Error, FaultKind, Feature, Grid, Launch, Trace, Wait};
+use aql::{
+    Agent, AgentKind, Buffer, Completion, Error, FaultKind, Feature, Grid, Launch, Trace, Wait,
+};
 use aql_kfd::Ioctl;
 
 use super::message::{Message, Status, send};
 use super::patient::{self, Patient, Verdict, kernel, passed, verify};
-use super::{assumptions, facts};
+use super::{assumptions, facts, nvidia};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Grade {
@@ -30,7 +32,7 @@ const fn step(name: &'static str, grade: Grade, run: fn(&Patient) -> Verdict) ->
 }
 
 #[rustfmt::skip]
-pub(super) const STEPS: &[Step] = &[
+const AMD: &[Step] = &[
     step("discover",       Grade::Foundation,  facts::discover),
     step("open",           Grade::Foundation,  facts::bring_up),
     step("queue",          Grade::Foundation,  queue),
@@ -56,6 +58,31 @@ pub(super) const STEPS: &[Step] = &[
     step("page-fault",     Grade::Risky,       page_fault),
 ];
 
+#[rustfmt::skip]
+const NVIDIA: &[Step] = &[
+    step("discover",       Grade::Foundation,  nvidia::discover),
+    step("open",           Grade::Foundation,  facts::bring_up),
+    step("queue",          Grade::Foundation,  queue),
+    step("empty-kernel",   Grade::Foundation,  empty_kernel),
+    step("host-memory",    Grade::Independent, host_memory),
+    step("device-memory",  Grade::Independent, device_memory),
+    step("ring-laps",      Grade::Independent, ring_laps),
+    step("group-memory",   Grade::Independent, group_memory),
+    step("copy-engine",    Grade::Independent, copy_engine),
+    step("import",         Grade::Independent, import),
+    step("timestamps",     Grade::Independent, timestamps),
+    step("resident-queue", Grade::Independent, resident_queue),
+    step("trap",           Grade::Risky,       trap),
+    step("page-fault",     Grade::Risky,       page_fault),
+];
+
+pub(super) fn of(patient: &Patient) -> &'static [Step] {
+    match patient.selector.kind() {
+        AgentKind::Cuda => NVIDIA,
+        _ => AMD,
+    }
+}
+
 /// Runs the step called `name`, telling the supervisor as it goes, and exits.
 pub(super) fn perform(patient: &Patient, name: &str) -> ! {
     let observe = |ioctl| match ioctl {
@@ -63,7 +90,7 @@ pub(super) fn perform(patient: &Patient, name: &str) -> ! {
         Ioctl::Ended(errno) => send(Message::IoctlEnded(errno.unwrap_or(0))),
         _ => {}
     };
-    let verdict = match STEPS.iter().find(|step| step.name == name) {
+    let verdict = match of(patient).iter().find(|step| step.name == name) {
         Some(step) => aql_kfd::observe(observe, || (step.run)(patient)),
         None => Err(anyhow!("there is no such step")),
     };
@@ -129,16 +156,26 @@ fn device_memory(patient: &Patient) -> Verdict {
     passed("it was cleared, and the host and a kernel read and wrote it")
 }
 
-/// Every launch has other arguments, so one that is lost, repeated or stale changes the totals.
 fn ring_laps(patient: &Patient) -> Verdict {
+    laps(patient, false)
+}
+
+fn resident_queue(patient: &Patient) -> Verdict {
+    laps(patient, true)
+}
+
+/// Every launch has other arguments, so one that is lost, repeated or stale changes the totals.
+fn laps(patient: &Patient, resident: bool) -> Verdict {
     const LAUNCHES: u64 = 200;
     let agent = patient.open()?;
     let (checksum, mut totals) = (kernel(&agent, "checksum")?, agent.host_buffer::<u64>(3)?);
     let mut queue = patient
         .queue(&agent)
         .capacity(64)
+        .resident(resident)
         .wait_when_full(true)
         .build()?;
+    queue.prepare(&checksum)?;
     let mut sum = 0u64;
     for id in 0..LAUNCHES {
         let check = aql_kernels::checksum(id, !id, id << 7);
@@ -269,7 +306,7 @@ fn expect_fault(result: aql::Result<()>, kind: FaultKind) -> Verdict {
 
 fn trap(patient: &Patient) -> Verdict {
     let agent = patient.open()?;
-    if let Some(reason) = patient::gpu(&agent)?.lacks(aql_kfd::Feature::Traps) {
+    if let Some(reason) = patient::lacks_traps(&agent)? {
         return Ok((Status::Skipped, reason.into()));
     }
     let (trap, mut queue) = (kernel(&agent, "trap")?, patient.queue(&agent).build()?);
@@ -284,8 +321,12 @@ fn page_fault(patient: &Patient) -> Verdict {
     let agent = patient.open()?;
     let (store, mut queue) = (kernel(&agent, "store")?, patient.queue(&agent).build()?);
     let buffer = agent.host_buffer::<u8>(4096)?;
-    let guard_page = buffer.address().get() + 4096;
-    // SAFETY: a buffer is followed by a page that is never mapped, so the store changes nothing.
-    let stored = unsafe { queue.launch(&store, Grid::SINGLE, (guard_page, 1u32)) }?;
+    // On AMD a guard page follows each buffer. NVIDIA's driver packs them, but keeps off page 1.
+    let unmapped = match agent.kind() {
+        AgentKind::Cuda => 4096,
+        _ => buffer.address().get() + 4096,
+    };
+    // SAFETY: the page is never mapped, so the store changes nothing.
+    let stored = unsafe { queue.launch(&store, Grid::SINGLE, (unmapped, 1u32)) }?;
     expect_fault(stored.wait(), FaultKind::Memory)
 }

@@ -23,7 +23,7 @@ pub(crate) const BUILTIN: &str = "builtin";
 #[derive(Debug, Default, clap::Args)]
 #[group(skip)]
 pub(crate) struct KernelOptions {
-    /// A code object, bundle or HIP binary for AMD; PTX for NVIDIA; or `builtin`
+    /// A code object, bundle or HIP binary for AMD; PTX, a cubin or a fatbin for NVIDIA; or `builtin`
     #[arg(requires_all = ["kernel", "grid", "workgroup"])]
     file: Option<PathBuf>,
     /// The kernel's symbol, or its C++ name
@@ -131,8 +131,10 @@ impl KernelOptions {
             contents = input::map(file, Limit::CODE)?;
             match agent.kind() {
                 AgentKind::Amd => Program::new().amdgpu(&contents),
-                AgentKind::Cuda => Program::new()
-                    .ptx(str::from_utf8(&contents).context("an NVIDIA GPU needs PTX text")?),
+                AgentKind::Cuda => match str::from_utf8(&contents) {
+                    Ok(text) if !text.starts_with('\x7F') => Program::new().ptx(text),
+                    _ => Program::new().cubin(&contents),
+                },
                 _ => bail!(
                     "the CPU agent cannot run GPU code; name a GPU with --agent, \
                      or give `{BUILTIN}` as FILE for the kernels that ship with aqlbench"

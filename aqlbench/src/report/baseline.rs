@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::{AgentLabel, FORMAT_VERSION, Report, Row, table, units};
+use super::{AgentLabel, FORMAT_VERSION, QueueKind, Report, Row, table, units};
 use crate::input::{self, Limit};
 
 /// Room for thousands of rows.
@@ -45,6 +45,7 @@ struct Origin {
 struct Saved {
     command: String,
     agent: Option<AgentLabel>,
+    queue: Option<QueueKind>,
     machine: Small,
     #[serde(default)]
     settings: Small,
@@ -233,6 +234,12 @@ impl Saved {
         if let (Some(then), Some(now)) = (&self.agent, &report.agent) {
             let same = then.kind == now.kind && then.target == now.target;
             ensure!(same, "it ran on {then}, and this run on {now}");
+        }
+        if let Some((then, now)) = self.queue.zip(report.queue) {
+            ensure!(
+                then == now,
+                "it used a {then} queue, and this run a {now} one"
+            );
         }
         for (key, now) in &report.settings {
             let then = &self.settings.0[key];

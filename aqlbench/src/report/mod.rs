@@ -6,6 +6,7 @@
 mod baseline;
 mod machine;
 mod plot;
+mod queue_kind;
 mod row;
 mod table;
 pub(crate) mod units;
@@ -15,6 +16,7 @@ use std::io::{self, Write};
 
 pub(crate) use baseline::{Baseline, Statistic};
 use machine::Machine;
+pub(crate) use queue_kind::QueueKind;
 pub(crate) use row::Row;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
@@ -43,6 +45,7 @@ pub(crate) struct Report {
     command: String,
     machine: Machine,
     agent: Option<AgentLabel>,
+    queue: Option<QueueKind>,
     settings: Map<String, Value>,
     keys: Map<String, Value>,
     rows: Vec<Row>,
@@ -59,6 +62,7 @@ impl Report {
             command: command.into(),
             machine: Machine::describe(),
             agent: None,
+            queue: None,
             settings: Map::new(),
             keys: Map::new(),
             rows: Vec::new(),
@@ -83,6 +87,11 @@ impl Report {
 
     pub(crate) fn warn_of_passed_over(&mut self) {
         self.passed_over.drain(..).for_each(warn);
+    }
+
+    /// Names the kind of queue that the command used, if `agent` has more than one.
+    pub(crate) fn queue(&mut self, agent: &aql::Agent, kind: QueueKind) {
+        self.queue = (agent.kind() == aql::AgentKind::Cuda).then_some(kind);
     }
 
     /// Records options that a baseline must share for a comparison to mean anything.
@@ -136,6 +145,9 @@ impl Report {
         if let Some(agent) = &self.agent {
             document["agent"] = json!(agent);
         }
+        if let Some(queue) = self.queue {
+            document["queue"] = json!(queue);
+        }
         for (key, value) in &self.keys {
             document[key] = value.clone();
         }
@@ -150,7 +162,8 @@ impl Report {
     /// Where the results come from.
     fn heading(&self) -> Vec<String> {
         let agent = self.agent.iter().map(|agent| format!("Agent: {agent}"));
-        let mut lines: Vec<_> = agent.collect();
+        let queue = self.queue.map(|queue| format!("Queue: {queue}"));
+        let mut lines: Vec<_> = agent.chain(queue).collect();
         if !self.rows.is_empty() {
             lines.push(format!("Host:  {}", self.machine));
             lines.extend(

@@ -192,5 +192,5 @@ fn a_step_that_crashes_is_still_reported() {
 
 #[test]
 fn only_amd_gpus_are_examined() {
-    Shell::new().fails(2, "doctor --agent cpu", "AMD GPUs");
+    Shell::new().fails(2, "doctor --agent cpu", "examines GPUs");
 }

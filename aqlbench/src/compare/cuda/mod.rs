@@ -3,31 +3,82 @@
 mod native;
 mod peers;
 
+use std::thread;
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use aql::{Agent, Grid, Module, Wait};
+use aql::{Agent, Buffer, CopyQueue, Grid, Module, Program, Queue, Wait};
 
 use self::peers::Peers;
 use super::Field;
-use super::burst::Board;
+use super::burst::Operands;
 use super::contender::{Contender, fill_turn, timed};
 use crate::options::Global;
+use crate::report::QueueKind;
 
+/// How many elements each vector add has, and how many adds come before one wait.
+#[derive(Clone, Copy)]
+struct Adds {
+    items: usize,
+    launches: u64,
+}
+
+const ONE_ITEM: Adds = Adds {
+    items: 1,
+    launches: 1,
+};
+/// Too many for a resident queue.
+const WIDE: Adds = Adds {
+    items: 1 << 15,
+    launches: 1,
+};
+/// Each takes a little over 7 µs on an H100, where a stream of shorter ones would measure the host.
+const STREAMED: Adds = Adds {
+    items: 3 << 20,
+    launches: 500,
+};
 /// 1 GiB of each vector.
-const ADD_ITEMS: usize = 1 << 28;
-/// Too many for a queue's own block, so the launch goes to the workers.
-const WIDE_ITEMS: usize = 1 << 15;
+const HUGE: Adds = Adds {
+    items: 1 << 28,
+    launches: 1,
+};
 const ADD_WORKGROUP: usize = 256;
-const ADDEND: f32 = Board::ADDEND;
+const ADDEND: f32 = Operands::ADDEND;
+
+const COPY_WORDS: usize = 64 << 20;
+const COPIES: u64 = 8;
+const COPIED: u32 = 0x1234_5678;
+const LOADED_MODULES: usize = 200;
+/// Lets a module be unloaded before the next is timed.
+const AFTER_UNLOADING: Duration = Duration::from_millis(2);
 
 pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result<()> {
     let (module, peers) = (agent.load(&aql_kernels::program())?, Peers::new(agent)?);
+    let options = |kind| {
+        global
+            .queue_of(agent, kind)
+            .wait(Wait::Spin)
+            .wait_when_full(true)
+    };
+    let (chosen, default) = (
+        options(global.own_queue_kind()),
+        options(QueueKind::Default),
+    );
     if field.wants("roundtrip/") {
         field.enter([
-            changing(agent, &module, global)?,
-            add("roundtrip/aql-add-device", 1, agent, &module, global)?,
-            add("roundtrip/aql-add-wide", WIDE_ITEMS, agent, &module, global)?,
+            changing(&module, chosen.build()?)?,
+            add(
+                "roundtrip/aql-add-device",
+                ONE_ITEM,
+                &module,
+                chosen.build()?,
+            )?,
+            add("roundtrip/aql-add-wide", WIDE, &module, default.build()?)?,
         ]);
         field.enter(peers.round_trips()?);
+    }
+    if field.wants("idle/cuda") {
+        field.enter([peers.after_idling()?]);
     }
     if field.wants("stream/cuda") {
         field.enter(peers.streams()?);
@@ -35,23 +86,31 @@ pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result
     if field.wants("chain/cuda") {
         field.enter(peers.chains()?);
     }
-    // A small card may not have the 6 GiB.
-    let bandwidth = field.try_peer("bandwidth/", || {
-        let ours = add("bandwidth/aql", ADD_ITEMS, agent, &module, global)?;
-        Ok([ours, peers.add("bandwidth/cuda", ADD_ITEMS)?])
+    // A small card may not have the memory.
+    for (section, adds) in [("kernels/", STREAMED), ("bandwidth/", HUGE)] {
+        let rows = field.try_peer(section, || {
+            let ours = add(&format!("{section}aql"), adds, &module, default.build()?)?;
+            Ok([ours, peers.add(&format!("{section}cuda"), adds)?])
+        });
+        field.enter(rows.into_iter().flatten());
+    }
+    let rows = field.try_peer("copy/", || {
+        Ok([copy(agent, default.build_copy()?)?, peers.copy()?])
     });
-    field.enter(bandwidth.into_iter().flatten());
+    field.enter(rows.into_iter().flatten());
+    if field.wants("load/") {
+        field.enter([
+            load(agent)?,
+            peers.load(module.kernel_names().map(Into::into).collect()),
+        ]);
+    }
     Ok(())
 }
 
-/// Round trips whose grid differs from the last, which the processor then cannot have prepared for.
-fn changing<'a>(agent: &Agent, module: &Module, global: &Global) -> Result<Contender<'a>> {
-    let mut queue = global
-        .queue(agent)
-        .wait(Wait::Spin)
-        .wait_when_full(true)
-        .build()?;
+/// Round trips whose grid differs from the last.
+fn changing<'a>(module: &Module, mut queue: Queue) -> Result<Contender<'a>> {
     let (empty, mut items) = (module.kernel("empty")?, 1);
+    queue.prepare(&empty)?;
     let mut round_trip = move || {
         items = 3 - items;
         // SAFETY: the kernel does nothing.
@@ -62,38 +121,76 @@ fn changing<'a>(agent: &Agent, module: &Module, global: &Global) -> Result<Conte
     }))
 }
 
-/// Round trips of a vector add in device memory.
+/// Vector adds in device memory, and the wait for them.
 fn add<'a>(
     name: &str,
-    items: usize,
-    agent: &Agent,
+    Adds { items, launches }: Adds,
     module: &Module,
-    global: &Global,
+    mut queue: Queue,
 ) -> Result<Contender<'a>> {
-    let mut queue = global
-        .queue(agent)
-        .wait(Wait::Spin)
-        .wait_when_full(true)
-        .build()?;
-    let (fill, add) = (module.kernel("fill")?, module.kernel("vector_add")?);
+    let (agent, add) = (queue.agent().clone(), module.kernel("vector_add")?);
+    queue.prepare(&add)?;
     let (grid, count) = (Grid::linear(items, items.min(ADD_WORKGROUP)), items as u32);
-    let mut vector = |value: f32| {
-        let mut buffer = agent.buffer::<f32>(items)?;
-        // SAFETY: the buffer has `count` elements.
-        unsafe { queue.launch(&fill, grid, (&mut buffer, value, count)) }?
-            .wait()
-            .map(|()| buffer)
+    let mut fills = agent.copy_queue()?;
+    let mut vector = |value: f32| -> Result<Buffer<f32>> {
+        let mut buffer = agent.buffer(items)?;
+        fills.fill(&mut buffer, value)?.wait()?;
+        Ok(buffer)
     };
     let (a, b, mut sum) = (vector(ADDEND)?, vector(ADDEND)?, vector(0.0)?);
     Ok(Contender::ours(name, move |times| {
         // SAFETY: each buffer has `count` elements.
         let mut launch = || unsafe { queue.launch(&add, grid, (&a, &b, &mut sum, count)) };
-        fill_turn(times, 1, || timed(|| Ok(launch()?.wait()?)))?;
+        let mut run = || {
+            (1..launches).try_for_each(|_| launch().map(drop))?;
+            Ok(launch()?.wait()?)
+        };
+        fill_turn(times, launches, || timed(&mut run))?;
         let mut last = [0.0];
         sum.read(items - 1, &mut last)?;
         sum.write(items - 1, &[0.0])?;
         verify_sum(last[0])
     }))
+}
+
+fn copy<'a>(agent: &Agent, mut queue: CopyQueue) -> Result<Contender<'a>> {
+    let (mut from, mut to) = (agent.buffer::<u32>(COPY_WORDS)?, agent.buffer(COPY_WORDS)?);
+    queue.fill(&mut from, COPIED)?.wait()?;
+    Ok(Contender::ours("copy/aql", move |times| {
+        let mut run = || {
+            (0..COPIES).try_for_each(|_| queue.copy(&mut to, &from).map(drop))?;
+            Ok(queue.wait_idle()?)
+        };
+        fill_turn(times, COPIES, || timed(&mut run))?;
+        let mut last = [0];
+        to.read(COPY_WORDS - 1, &mut last)?;
+        to.write(COPY_WORDS - 1, &[0])?;
+        verify_copy(last[0])
+    }))
+}
+
+/// The modules that this keeps loaded are in the context of CUDA's row too.
+fn load<'a>(agent: &Agent) -> Result<Contender<'a>> {
+    let (agent, program) = (agent.clone(), Program::new().ptx(aql_kernels::PTX));
+    let others = (0..LOADED_MODULES).map(|_| agent.load(&program));
+    let others = others.collect::<Result<Vec<_>, _>>()?;
+    Ok(Contender::ours("load/aql", move |times| {
+        fill_turn(times, 1, || {
+            let mut loaded = None;
+            let elapsed = timed(|| {
+                let module = loaded.insert(agent.load(&program)?);
+                (others[0].kernel_names()).try_for_each(|name| Ok(module.kernel(name).map(drop)?))
+            });
+            drop(loaded);
+            thread::sleep(AFTER_UNLOADING);
+            elapsed
+        })
+    }))
+}
+
+fn verify_copy(word: u32) -> Result<()> {
+    ensure!(word == COPIED, "the copy ends in {word:#x}");
+    Ok(())
 }
 
 fn verify_sum(sum: f32) -> Result<()> {

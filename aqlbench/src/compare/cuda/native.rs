@@ -103,6 +103,12 @@ impl Native {
         Ok(values)
     }
 
+    #[inline(always)]
+    pub(super) fn synchronize(&self, driver: &Current) -> Result<()> {
+        // SAFETY: the stream is this context's.
+        Ok(unsafe { driver.cuStreamSynchronize(self.stream) }?)
+    }
+
     /// Builds, instantiates and uploads a graph of `length` nodes that cycle through `calls`, each
     /// after the one before if `ordered`.
     pub(super) fn graph(&self, calls: &[Call], length: usize, ordered: bool) -> Result<Handle> {

@@ -11,13 +11,17 @@ use aql::Agent;
 use aql_cuda::Current;
 
 use super::native::{Call, Native};
-use super::{ADD_WORKGROUP, ADDEND, WIDE_ITEMS};
-use crate::compare::contender::{Contender, fill_turn, timed};
+use super::{
+    ADD_WORKGROUP, ADDEND, AFTER_UNLOADING, Adds, COPIED, COPIES, COPY_WORDS, ONE_ITEM, WIDE,
+};
+use crate::compare::contender::{Contender, fill_idle_turn, fill_turn, timed};
 use crate::compare::launches::{CHAIN, MULTIPLIER, WORKGROUP, after_steps};
 use crate::dispatch::verify_count;
 
 /// The nodes of a graph, and the launches of a stream.
 const LENGTH: u64 = 1000;
+/// How long a turn that polls for the GPU may take.
+const ANSWER_TIME: Duration = Duration::from_secs(10);
 
 /// How some launches reach the GPU.
 #[derive(Clone, Copy)]
@@ -32,7 +36,7 @@ enum Way {
 #[derive(Clone)]
 pub(super) struct Peers {
     native: Rc<Native>,
-    agent: Agent,
+    multiprocessors: u32,
 }
 
 impl Peers {
@@ -40,15 +44,13 @@ impl Peers {
         let native = Rc::new(Native::new(agent.selector().ordinal().unwrap_or(0))?);
         Ok(Self {
             native,
-            agent: agent.clone(),
+            multiprocessors: agent.compute_units(),
         })
     }
 
-    /// Sends our processor away, so that CUDA has the whole GPU for its turn.
+    /// Waits for our resident blocks to leave and our threads to nap, so that CUDA has the machine.
     fn take_over(&self) -> Result<Current<'_>> {
-        self.agent.set_idle_timeout(Duration::ZERO)?;
-        thread::sleep(Duration::from_millis(10));
-        self.agent.set_idle_timeout(Duration::from_millis(100))?;
+        thread::sleep(Duration::from_millis(3));
         Ok(self.native.context.enter()?)
     }
 
@@ -110,13 +112,18 @@ impl Peers {
                 Ok(())
             })?,
             self.row("roundtrip/cuda-add", (vec![add], 1, Way::Launch), on_host)?,
-            self.add("roundtrip/cuda-add-device", 1)?,
-            self.add("roundtrip/cuda-add-wide", WIDE_ITEMS)?,
+            self.add("roundtrip/cuda-add-device", ONE_ITEM)?,
+            self.add("roundtrip/cuda-add-wide", WIDE)?,
+            self.polled()?,
             self.floor()?,
         ])
     }
 
-    pub(super) fn add(&self, name: &str, items: usize) -> Result<Contender<'static>> {
+    pub(super) fn add(
+        &self,
+        name: &str,
+        Adds { items, launches }: Adds,
+    ) -> Result<Contender<'static>> {
         let words = |value: f32| self.native.device_words(items, value.to_bits());
         let arguments = [words(ADDEND)?, words(ADDEND)?, words(0.0)?, items as u64];
         let threads = items.min(ADD_WORKGROUP);
@@ -126,9 +133,81 @@ impl Peers {
             threads as u32,
             &arguments,
         )?;
-        self.row(name, (vec![call], 1, Way::Launch), move |native, _| {
-            let last = native.read(arguments[2] + 4 * (items as u64 - 1), 1)?;
-            super::verify_sum(f32::from_bits(last[0]))
+        self.row(
+            name,
+            (vec![call], launches, Way::Launch),
+            move |native, _| {
+                let last = native.read(arguments[2] + 4 * (items as u64 - 1), 1)?;
+                super::verify_sum(f32::from_bits(last[0]))
+            },
+        )
+    }
+
+    /// CUDA's best round trip: the kernel sets a word that the host polls, and nothing synchronises.
+    fn polled(&self) -> Result<Contender<'static>> {
+        let (page, peers) = (self.native.host_page()?, self.clone());
+        let call = self.native.call("store", 1, 1, &[page as u64, 1])?;
+        Ok(Contender::peer("roundtrip/cuda-poll", move |times| {
+            let (driver, deadline) = (peers.take_over()?, Instant::now() + ANSWER_TIME);
+            // SAFETY: the word is in the page, which `peers` keeps.
+            let word = unsafe { AtomicU32::from_ptr(page) };
+            let round_trip = || {
+                word.store(0, Ordering::Release);
+                // SAFETY: the kernel writes only the word.
+                unsafe { peers.native.launch(&driver, &call) }?;
+                poll(word, 1, deadline)
+            };
+            fill_turn(times, 1, || timed(round_trip))?;
+            peers.native.synchronize(&driver)
+        }))
+    }
+
+    pub(super) fn after_idling(&self) -> Result<Contender<'static>> {
+        let (call, peers) = (self.native.call("empty", 1, 1, &[])?, self.clone());
+        Ok(Contender::peer("idle/cuda", move |times| {
+            let driver = peers.take_over()?;
+            // SAFETY: the kernel does nothing.
+            let launch = || unsafe { peers.native.launch(&driver, &call) };
+            fill_idle_turn(times, || {
+                timed(|| launch().and_then(|()| peers.native.synchronize(&driver)))
+            })
+        }))
+    }
+
+    pub(super) fn copy(&self) -> Result<Contender<'static>> {
+        let words = |value| self.native.device_words(COPY_WORDS, value);
+        let (from, to, peers) = (words(COPIED)?, words(0)?, self.clone());
+        Ok(Contender::peer("copy/cuda", move |times| {
+            let (driver, native) = (peers.take_over()?, &*peers.native);
+            // SAFETY: both allocations are this long, and live as long as the context.
+            let copy = |_| unsafe { driver.cuMemcpyAsync(to, from, 4 * COPY_WORDS, native.stream) };
+            let run = || {
+                (0..COPIES).try_for_each(copy)?;
+                native.synchronize(&driver)
+            };
+            fill_turn(times, COPIES, || timed(run))?;
+            super::verify_copy(native.read(to + 4 * (COPY_WORDS as u64 - 1), 1)?[0])
+        }))
+    }
+
+    /// Loads the built-in PTX, and gets each of `kernels` ready to launch.
+    pub(super) fn load(&self, kernels: Vec<String>) -> Contender<'static> {
+        let peers = self.clone();
+        Contender::peer("load/cuda", move |times| {
+            let driver = peers.take_over()?;
+            fill_turn(times, 1, || {
+                let start = Instant::now();
+                let module = driver.load(aql_kernels::PTX)?;
+                // SAFETY: the module is loaded until its functions have been found, and never runs.
+                let elapsed = unsafe {
+                    (kernels.iter())
+                        .try_for_each(|name| driver.function(module, name).map(drop))?;
+                    let elapsed = start.elapsed();
+                    driver.cuModuleUnload(module).map(|()| elapsed)?
+                };
+                thread::sleep(AFTER_UNLOADING);
+                Ok(elapsed)
+            })
         })
     }
 
@@ -150,7 +229,7 @@ impl Peers {
     }
 
     pub(super) fn chains(&self) -> Result<Vec<Contender<'static>>> {
-        let groups = self.agent.compute_units();
+        let groups = self.multiprocessors;
         let items = groups as usize * WORKGROUP;
         let row = |(name, way)| {
             let (x, y) = (
@@ -200,20 +279,24 @@ impl Peers {
                 peers.native.launch(&driver, &call)?;
                 (AtomicU32::from_ptr(page), AtomicU32::from_ptr(page.add(64)))
             };
-            let deadline = Instant::now() + Duration::from_secs(10);
+            let deadline = Instant::now() + ANSWER_TIME;
             let exchange = || {
                 sent.set(sent.get() + 1);
                 ping.store(sent.get(), Ordering::Release);
-                while !(0..1 << 20).any(|_| pong.load(Ordering::Acquire) == sent.get()) {
-                    ensure!(Instant::now() < deadline, "the GPU does not answer");
-                }
-                Ok(())
+                poll(pong, sent.get(), deadline)
             };
             let measured = fill_turn(times, 1, || timed(exchange));
             ping.store(u32::MAX, Ordering::Release);
-            // SAFETY: the stream is this context's.
-            unsafe { driver.cuStreamSynchronize(peers.native.stream) }?;
+            peers.native.synchronize(&driver)?;
             measured
         }))
     }
+}
+
+#[inline(always)]
+fn poll(word: &AtomicU32, wanted: u32, deadline: Instant) -> Result<()> {
+    while !(0..1 << 20).any(|_| word.load(Ordering::Acquire) == wanted) {
+        ensure!(Instant::now() < deadline, "the GPU does not answer");
+    }
+    Ok(())
 }
