@@ -53,6 +53,7 @@ extern "C" __attribute__((global, launch_bounds(THREADS, 1))) void aql_processor
         }
 
         blocked = false;
+        u32 freed_at = cycles();
         for (u32 first = 0; first < offer.count && !blocked;) {
             Kind kind = jobs[first].plan.kind;
             u32 count = kind == TINY && !alone ? side_by_side(first, offer.count) : 1;
@@ -71,6 +72,11 @@ extern "C" __attribute__((global, launch_bounds(THREADS, 1))) void aql_processor
             sync_warp();
             if (!wide && !alone) blocked = !sync_block(!blocked);
             if (!blocked) first += count, cursor.next += count;
+            // The read index is all that the host sees of slow kernels that have no signal.
+            if (!alone && warp == 0 && ballot(cycles() - freed_at > SLOW)) {
+                free_slots(queue, cursor);
+                freed_at = cycles();
+            }
         }
     }
 }

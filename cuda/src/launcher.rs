@@ -1,7 +1,9 @@
 //! The packet processor of a default queue: a host thread that hands each packet to the driver.
 //!
-//! Everything goes to one stream, in order, with an event behind it. An event that keeps no time
-//! costs the GPU nothing, so each packet completes as soon as it has finished, whatever follows it.
+//! Everything goes to one stream, in order. The stream writes no signal, which would cost the GPU
+//! 2 µs each time. Instead one event follows each *run* of packets, and this thread completes the run
+//! when the event has passed. A packet with a signal ends its run, so it completes whatever follows
+//! it. Slots are freed with their run, so the read index shows how far the GPU has got.
 //!
 //! Barrier packets are waited for here and never in the stream, where a wait would hold one of the
 //! GPU's few connections to the host.
@@ -18,7 +20,7 @@ use aql_packets::{DeviceAddress, KernelDispatch, SignalBlock};
 use aql_queue::Consumer;
 use std::collections::VecDeque;
 use std::ffi::c_void;
-use std::mem::offset_of;
+use std::mem::{self, offset_of};
 use std::ptr;
 use std::time::Instant;
 
@@ -31,6 +33,8 @@ const CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 const MOST_IN_FLIGHT: usize = 256;
 /// How many packets are started between looks at those that may have finished.
 const BURST: usize = 16;
+/// The most packets in a run.
+const LONGEST_RUN: usize = 8;
 /// The driver has 8 connections to the GPU. A stream with work behind a running kernel holds one,
 /// and with all held, every other stream waits. So only this many queues run ahead at a time; the
 /// rest start each packet when the last has finished. That leaves two for other code.
@@ -42,7 +46,9 @@ pub(crate) fn serve(queue: &Served, driver: &Current<'_>, ring: Consumer<'_>) ->
         queue,
         driver,
         ring,
+        started: 0,
         in_flight: VecDeque::new(),
+        open_run: Run::default(),
         spare_events: Vec::new(),
         connection: None,
         progress_at: Instant::now(),
@@ -50,10 +56,14 @@ pub(crate) fn serve(queue: &Served, driver: &Current<'_>, ring: Consumer<'_>) ->
         staged: Vec::new(),
         pointers: Vec::new(),
     };
-    let served = launcher.take_packets();
-    while !launcher.in_flight.is_empty() {
-        queue.wait_for(|| Ok(launcher.complete_finished()?.then_some(())))?;
-    }
+    let served = launcher.take_packets().and(launcher.end_run());
+    queue.wait_for(|| {
+        launcher.complete_finished()?;
+        // SAFETY: the stream is live. A failure can leave work on it that no event follows.
+        let is_idle =
+            || finished(unsafe { driver.cuStreamQuery(queue.stream.handle) }) != Ok(false);
+        Ok((launcher.in_flight.is_empty() && is_idle()).then_some(()))
+    })?;
     served
 }
 
@@ -61,7 +71,11 @@ struct Launcher<'q> {
     queue: &'q Served,
     driver: &'q Current<'q>,
     ring: Consumer<'q>,
-    in_flight: VecDeque<Started>,
+    /// How many packets have been started and still have their slots.
+    started: usize,
+    /// The runs that have ended, each with its event.
+    in_flight: VecDeque<(Run, Handle)>,
+    open_run: Run,
     spare_events: Vec<Handle>,
     connection: Option<Place>,
     /// When a packet last started or finished, and when the driver was last asked.
@@ -73,9 +87,11 @@ struct Launcher<'q> {
     pointers: Vec<*mut c_void>,
 }
 
-/// A packet that is on the stream.
-struct Started {
-    event: Handle,
+/// Packets that are on the stream, and complete together.
+#[derive(Default)]
+struct Run {
+    packets: usize,
+    /// That of the last.
     signal: Option<Signal>,
     may_print: bool,
 }
@@ -89,6 +105,7 @@ impl Launcher<'_> {
                 while started < BURST && self.start_next()? {
                     started += 1;
                 }
+                self.end_run()?;
                 let completed = self.complete_finished()?;
                 Ok((started > 0 || completed || queue.is_stopping()).then_some(()))
             })?;
@@ -98,7 +115,8 @@ impl Launcher<'_> {
 
     /// Starts the next packet, if there is one and it can start.
     fn start_next(&mut self) -> Result<bool, Fault> {
-        let Some(packet) = self.ring.peek().filter(|_| self.has_room()) else {
+        let next = self.ring.peek_ahead(self.started);
+        let Some(packet) = next.filter(|_| self.has_room()) else {
             return Ok(false);
         };
         let work = self.queue.check(packet)?;
@@ -106,41 +124,61 @@ impl Launcher<'_> {
         let timed = Some(packet.completion()).filter(|_| self.queue.timestamps && signal.is_some());
         match &work {
             Work::Barrier(dependencies) if !dependencies.are_met() => return Ok(false),
-            Work::Barrier(_) if signal.is_none() => {}
-            Work::Barrier(_) if self.in_flight.is_empty() && timed.is_none() => {
-                signal.into_iter().for_each(Signal::complete)
+            Work::Barrier(_) if self.started == 0 && timed.is_none() => {
+                self.ring.pop();
+                signal.into_iter().for_each(Signal::complete);
+                return Ok(true);
             }
-            _ => {
-                let event = self.enqueue(&work, timed);
-                let event = event.map_err(|error| self.queue.fault_of(self.driver, error))?;
-                let may_print = matches!(&work, Work::Kernel(kernel, _) if kernel.0.may_print);
-                self.in_flight.push_back(Started {
-                    event,
-                    signal,
-                    may_print,
-                });
-                self.progress_at = Instant::now();
-            }
+            Work::Kernel(kernel, _) => self.open_run.may_print |= kernel.0.may_print,
+            _ => {}
         }
-        self.ring.pop();
+        let enqueued = self.enqueue(&work, timed);
+        enqueued.map_err(|error| self.queue.fault_of(self.driver, error))?;
+        self.started += 1;
+        self.open_run.packets += 1;
+        self.open_run.signal = signal;
+        if signal.is_some() || self.open_run.packets == LONGEST_RUN {
+            self.end_run()?;
+        }
         Ok(true)
     }
 
     fn has_room(&mut self) -> bool {
-        if !self.in_flight.is_empty() && self.connection.is_none() {
+        if self.started > 0 && self.connection.is_none() {
             self.connection = self.queue.services.connections.take(CONNECTIONS);
         }
-        self.in_flight.len()
-            < if self.connection.is_some() {
-                MOST_IN_FLIGHT
-            } else {
-                1
-            }
+        self.started == 0 || self.connection.is_some() && self.started < MOST_IN_FLIGHT
     }
 
-    /// Puts `work` on the stream, between timestamps if it is to be `timed` in a signal, and returns
-    /// the event that follows it.
-    fn enqueue(&mut self, work: &Work, timed: Option<DeviceAddress>) -> Result<Handle, Error> {
+    /// Puts an event behind the open run, unless that is empty.
+    fn end_run(&mut self) -> Result<(), Fault> {
+        if self.open_run.packets == 0 {
+            return Ok(());
+        }
+        let event = self.record_event();
+        let event = event.map_err(|error| self.queue.fault_of(self.driver, error))?;
+        self.in_flight
+            .push_back((mem::take(&mut self.open_run), event));
+        self.progress_at = Instant::now();
+        Ok(())
+    }
+
+    fn record_event(&mut self) -> Result<Handle, Error> {
+        // SAFETY: the handles are live, and the pointer is to a local.
+        unsafe {
+            if self.spare_events.is_empty() {
+                let event =
+                    output(|event| self.driver.cuEventCreate(event, CU_EVENT_DISABLE_TIMING))?;
+                self.spare_events.push(event);
+            }
+            self.driver
+                .cuEventRecord(self.spare_events[0], self.queue.stream.handle)?;
+        }
+        Ok(self.spare_events.swap_remove(0))
+    }
+
+    /// Puts `work` on the stream, between timestamps if it is to be `timed` in a signal.
+    fn enqueue(&mut self, work: &Work, timed: Option<DeviceAddress>) -> Result<(), Error> {
         let (driver, stream, clock) = (
             self.driver,
             self.queue.stream.handle,
@@ -172,14 +210,7 @@ impl Launcher<'_> {
                 }
                 Work::Barrier(_) => {}
             }
-            stamp(offset_of!(SignalBlock, end))?;
-            if self.spare_events.is_empty() {
-                self.spare_events.push(output(|event| {
-                    driver.cuEventCreate(event, CU_EVENT_DISABLE_TIMING)
-                })?);
-            }
-            driver.cuEventRecord(self.spare_events[0], stream)?;
-            Ok(self.spare_events.swap_remove(0))
+            stamp(offset_of!(SignalBlock, end))
         }
     }
 
@@ -274,22 +305,26 @@ impl Launcher<'_> {
         }
         self.looked_at = now;
         let (driver, mut failure) = (self.driver, None);
-        let count = self.in_flight.partition_point(|started| {
+        let count = self.in_flight.partition_point(|&(_, event)| {
             // SAFETY: the event is live.
-            let answer = finished(unsafe { driver.cuEventQuery(started.event) });
+            let answer = finished(unsafe { driver.cuEventQuery(event) });
             answer.map_err(|error| failure = Some(error)) == Ok(true)
         });
-        if let Some(printer) = self
+        if let Some(&(_, event)) = self
             .in_flight
             .range(..count)
-            .rfind(|started| started.may_print)
+            .rfind(|(run, _)| run.may_print)
         {
             // SAFETY: likewise. It returns at once, having written out what kernels printed.
-            let _ = unsafe { driver.cuEventSynchronize(printer.event) };
+            let _ = unsafe { driver.cuEventSynchronize(event) };
         }
-        for started in self.in_flight.drain(..count) {
-            started.signal.into_iter().for_each(Signal::complete);
-            self.spare_events.push(started.event);
+        for (run, event) in self.in_flight.drain(..count) {
+            for _ in 0..run.packets {
+                self.ring.pop();
+            }
+            self.started -= run.packets;
+            run.signal.into_iter().for_each(Signal::complete);
+            self.spare_events.push(event);
             self.progress_at = now;
         }
         if self.in_flight.is_empty() {
@@ -303,7 +338,7 @@ impl Launcher<'_> {
 
 impl Drop for Launcher<'_> {
     fn drop(&mut self) {
-        let in_flight = self.in_flight.iter().map(|started| started.event);
+        let in_flight = self.in_flight.iter().map(|&(_, event)| event);
         for event in in_flight.chain(self.spare_events.iter().copied()) {
             // SAFETY: it is not used again.
             let _ = unsafe { self.driver.cuEventDestroy_v2(event) };

@@ -58,6 +58,17 @@ impl<'m> Consumer<'m> {
         (self.next != self.end).then(|| unsafe { self.ring.read(self.next) })
     }
 
+    /// The packet `skipped` places after the next. With this a processor can start packets ahead,
+    /// and free each slot only when its packet has finished.
+    pub fn peek_ahead(&mut self, skipped: usize) -> Option<Packet> {
+        let index = self.next.after(skipped);
+        if index >= self.end {
+            self.end = self.last_rung()?.after(1);
+        }
+        // SAFETY: we are the processor, the doorbell covered `index`, and we have not freed it.
+        (index < self.end).then(|| unsafe { self.ring.read(index) })
+    }
+
     /// The next packet, whose slot is then free.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Packet> {

@@ -4,7 +4,7 @@ use crate::rig::{LongKernel, ONE, both_kinds, dispatch, language, open};
 use aql::packets::{Barrier, Header, KernelDispatch, Packet, PacketType};
 use aql::{DeviceAddress, Error, FaultKind, Grid, Launch, LaunchProblem, Program, Result};
 use memmap2::MmapMut;
-use std::thread::sleep;
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 #[test]
@@ -34,6 +34,35 @@ fn a_launch_completes_while_the_next_one_runs() -> Result<()> {
         assert!(!long.poll()?);
         flag.set(1)?;
         long.wait()?;
+    }
+    Ok(())
+}
+
+/// Each kernel ends when the host lets it, and only the last has a signal.
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn closing_sees_progress_in_a_batch_that_outlasts_the_timeout() -> Result<()> {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    let (agent, module) = open()?;
+    let spin = module.kernel("spin_until")?;
+    for options in both_kinds(&agent) {
+        let (mut queue, mut batch) = (options.timeout(TIMEOUT).build()?, agent.batch());
+        let flags = (0..60).map(|_| agent.signal(0));
+        let flags = flags.collect::<Result<Vec<_>>>()?;
+        for flag in &flags {
+            batch.push(&spin, ONE, (flag.address().offset(8), 20_000_000_u32))?;
+        }
+        queue.prepare(&spin)?;
+        // SAFETY: each kernel reads the low half of a signal's value, which outlives it.
+        unsafe { queue.submit(&batch) }?;
+        thread::scope(|scope| {
+            let closing = scope.spawn(|| queue.close());
+            for flag in &flags {
+                sleep(TIMEOUT / 25);
+                flag.set(1)?;
+            }
+            closing.join().unwrap()
+        })?;
     }
     Ok(())
 }
