@@ -15,6 +15,28 @@ const STT_CUDA_OBJECT: u8 = 13;
 
 const DAMAGED: Error = Error::Binary("it is cut short or damaged");
 
+/// A copy of a file that is aligned, since the driver reads it by words, and has one more zero at its
+/// end, since CuPy takes a cubin for a C string and saves it without its last byte.
+pub(crate) struct Image {
+    padded: Vec<u8>,
+    start: usize,
+}
+
+impl Image {
+    pub(crate) fn new(file: &[u8]) -> Self {
+        let mut padded = Vec::<u8>::with_capacity(file.len() + 8);
+        let start = padded.as_ptr().addr().wrapping_neg() % 8;
+        padded.resize(start, 0);
+        padded.extend_from_slice(file);
+        padded.push(0);
+        Self { padded, start }
+    }
+
+    pub(crate) fn bytes(&self) -> &[u8] {
+        &self.padded[self.start..]
+    }
+}
+
 /// The names that may be variables of `image`. Those of a compressed part are not among them.
 pub(crate) fn variables(image: &[u8]) -> Result<Vec<&str>, Error> {
     if image.starts_with(&FATBIN_MAGIC) {

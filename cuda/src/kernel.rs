@@ -35,7 +35,7 @@ const CLUSTERS: u32 = 90;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Ragged {
-    /// It was written against `aql.h`, and expects the last workgroup to be partial.
+    /// It was written against `aql.h` or reads no id, so the last workgroup may be partial.
     Expected,
     /// It takes every workgroup to be whole, but its work-items seem not to depend on each other.
     /// Those beyond the grid do not run.

@@ -2,7 +2,7 @@
 
 use crate::binary;
 use crate::context::{Current, c_string};
-use crate::driver::{Handle, output};
+use crate::driver::{CUDA_ERROR_INVALID_VALUE, Handle, output};
 use crate::error::{Error, PtxError};
 use crate::gpu::{Gpu, Module, Paused, lock};
 use crate::kernel::{Function, Kernel, Ragged};
@@ -112,22 +112,11 @@ impl Loader {
     }
 
     pub(crate) fn load_binary(self: &Arc<Self>, image: &[u8]) -> Result<Program, Error> {
-        let (names, paused) = (binary::variables(image)?, self.gpu.blocks.pause());
-        // The driver reads the image by words, so it gets an aligned copy if it needs one.
-        let mut copy = Vec::new();
-        if !image.as_ptr().cast::<u64>().is_aligned() {
-            copy.resize(image.len() + 7, 0);
-            let skip = copy.as_ptr().align_offset(8);
-            copy[skip..][..image.len()].copy_from_slice(image);
-        }
-        let image = if copy.is_empty() {
-            image
-        } else {
-            &copy[copy.as_ptr().align_offset(8)..]
-        };
+        let image = binary::Image::new(image);
+        let (names, paused) = (binary::variables(image.bytes())?, self.gpu.blocks.pause());
         // SAFETY: all that the headers point to was found to lie within the image.
         let module = Module::load(&paused, &self.gpu, |driver| unsafe {
-            driver.load_image(image)
+            driver.load_image(image.bytes())
         });
         let module = Arc::new(module.map_err(|error| match error.code() {
             Some(CUDA_ERROR_NO_BINARY_FOR_GPU) => {
@@ -161,7 +150,7 @@ impl Loader {
         }
     }
 
-    /// The variable called `name`, unless the compiler has left it out.
+    /// The variable called `name`, unless the compiler has left it out or it is only for debuggers.
     fn variable(
         &self,
         driver: &Current<'_>,
@@ -173,7 +162,10 @@ impl Loader {
         match unsafe {
             driver.cuModuleGetGlobal_v2(&mut address, &mut bytes, module.handle, name.as_ptr())
         } {
-            Err(error) if error.code() == Some(CUDA_ERROR_NOT_FOUND) => Ok(None),
+            Err(Error::Driver {
+                code: CUDA_ERROR_NOT_FOUND | CUDA_ERROR_INVALID_VALUE,
+                ..
+            }) => Ok(None),
             found => found.map(|()| {
                 Some(
                     self.heap
@@ -245,7 +237,10 @@ fn describe(function: &mut Function, outline: &Outline<'_>, place: usize, edited
         if outline.expects_partial_workgroups(kernel) {
             function.ragged = Ragged::Expected;
         } else if outline.tolerates_ragged_grids(kernel) && function.group_size == 0 {
-            function.ragged = Ragged::Tolerated;
+            function.ragged = match outline.is_uniform(kernel) {
+                true => Ragged::Expected,
+                false => Ragged::Tolerated,
+            };
         }
     }
     let unsupported = match edited {

@@ -41,6 +41,19 @@ fn variables_and_large_arguments_are_found() -> Result<()> {
 
 #[test]
 #[ignore = "needs a Hopper GPU and nvcc"]
+fn a_cubin_loads_without_its_last_zero_and_is_refused_if_more_is_missing() -> Result<()> {
+    let (agent, cubin) = (Agent::open(AgentKind::Cuda)?, FEATURES.cubin());
+    let load = |length| agent.load(&aql::Program::new().cubin(&cubin[..length]));
+    load(cubin.len() - 1)?.kernel("amplify")?;
+    for length in (64..cubin.len() - 1).rev().step_by(97) {
+        let error = load(length).unwrap_err();
+        assert!(error.to_string().contains("cut short"), "{length}: {error}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU and nvcc"]
 fn a_launch_chooses_its_clusters() -> Result<()> {
     in_each_form(|agent, module| {
         let (kernel, mut out) = (module.kernel("rank_in_cluster")?, agent.buffer::<u32>(32)?);

@@ -25,6 +25,8 @@ pub(crate) struct Uses {
     header_ids: bool,
     /// `%tid`, `%ntid` or `%ctaid`, read in any other way.
     other_ids: bool,
+    /// Any register that tells a work-item from others, those included.
+    place: bool,
 }
 
 /// A kernel or a device function.
@@ -78,6 +80,7 @@ impl<'t> Function<'t> {
         let (text, mut depth, mut in_call) = (tokens.0, 1, false);
         while depth > 0 {
             let token = tokens.next()?;
+            self.uses.place |= token.starts_with("%lane") || token == "%warpid";
             match token.split_once('.').map_or(token, |(stem, _)| stem) {
                 "{" => depth += 1,
                 "}" => depth -= 1,
@@ -90,6 +93,7 @@ impl<'t> Function<'t> {
                     let as_header = opens_inline_assembly(&text[..span(text, token).start]);
                     self.uses.header_ids |= as_header && stem == "%tid";
                     self.uses.other_ids |= !as_header;
+                    self.uses.place = true;
                 }
                 _ if in_call => self.callees.push(token),
                 _ if token.starts_with("%envreg") => {
@@ -185,6 +189,7 @@ impl<'t> Module<'t> {
                 uses.grid |= function.uses.grid;
                 uses.header_ids |= function.uses.header_ids;
                 uses.other_ids |= function.uses.other_ids;
+                uses.place |= function.uses.place;
                 names.extend(&function.callees);
             }
         }
@@ -195,6 +200,12 @@ impl<'t> Module<'t> {
     pub(crate) fn expects_partial_workgroups(&self, kernel: &Function<'t>) -> bool {
         let (own, called) = (kernel.uses, self.used_by_callees(kernel));
         own.grid || (own.header_ids || called.header_ids) && !(own.other_ids || called.other_ids)
+    }
+
+    /// Whether all of `kernel`'s work-items do the same, so that none can miss another.
+    pub(crate) fn is_uniform(&self, kernel: &Function<'t>) -> bool {
+        let is_uniform = |uses: Uses| !(uses.place || uses.lanes);
+        is_uniform(kernel.uses) && is_uniform(self.used_by_callees(kernel))
     }
 
     /// Whether `kernel` gives no sign that its work-items depend on each other, or expects some to
