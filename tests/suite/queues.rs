@@ -78,6 +78,7 @@ fn a_running_kernel_holds_up_no_other_queue() -> Result<()> {
     let rig = Rig::new();
     let (mut busy, mut other) = (rig.queue(), rig.queue());
     let mut flag = rig.agent.host_buffer::<u32>(1)?;
+    other.prepare(&rig.kernel("fill"))?;
     // By address, so that the fill does not wait for the kernel that polls for it.
     let polling = rig.launch(
         &mut busy,

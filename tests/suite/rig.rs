@@ -45,7 +45,8 @@ impl Rig {
 
     /// The options of a small queue that waits when it is full.
     pub(crate) fn options(&self) -> QueueBuilder {
-        let options = self.agent.queue_builder();
+        let resident = env::var_os("AQL_TEST_RESIDENT").is_some();
+        let options = self.agent.queue_builder().resident(resident);
         options.capacity(RING).wait_when_full(true)
     }
 
