@@ -153,7 +153,7 @@ impl Queue {
     }
 
     /// The fault that has stopped the queue, if one is known. This only reads memory; a faulting
-    /// kernel shows here within about 16 ms.
+    /// kernel shows here within about 32 ms.
     #[inline]
     pub fn fault(&self) -> Option<Fault> {
         (self.shared.fault.get().copied()).or_else(|| self.shared.served.services.gpu.fault())

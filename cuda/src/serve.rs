@@ -63,7 +63,7 @@ pub(crate) struct Served {
 }
 
 /// Each open queue adds this to the longest nap, so that together they wake about as often as one.
-const NAP_FOR_EACH_QUEUE: Duration = Duration::from_millis(2);
+const NAP_FOR_EACH_QUEUE: Duration = Duration::from_millis(4);
 /// After this long, polling gives way to any other thread that wants the core.
 const POLITE_AFTER: Duration = Duration::from_micros(50);
 
