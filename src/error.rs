@@ -258,7 +258,7 @@ pub enum LaunchProblem {
     )]
     NotResident { workgroups: usize, limit: u32 },
     /// Too many workgroups along the first axis.
-    #[error("a grid may have at most {limit} workgroups along its first axis")]
+    #[error("a grid may have at most {limit} workgroups of this size along its first axis")]
     Workgroups { limit: u32 },
     /// A workgroup too long along its third axis.
     #[error("a workgroup may have at most {limit} work-items along its third axis")]

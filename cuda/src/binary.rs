@@ -23,40 +23,37 @@ pub(crate) struct Image {
 }
 
 impl Image {
-    pub(crate) fn new(file: &[u8]) -> Self {
+    pub(crate) fn new(file: &[u8]) -> Result<Self, Error> {
+        let header = FileHeader64::<LittleEndian>::parse(file);
+        let is_cubin = header.is_ok_and(|header| header.e_machine(LittleEndian) == EM_CUDA);
+        if !is_cubin && !file.starts_with(&FATBIN_MAGIC) {
+            return Err(Error::Binary(
+                "it is neither; compile with `nvcc -cubin` or `nvcc -fatbin`",
+            ));
+        }
         let mut padded = Vec::<u8>::with_capacity(file.len() + 8);
         let start = padded.as_ptr().addr().wrapping_neg() % 8;
         padded.resize(start, 0);
         padded.extend_from_slice(file);
         padded.push(0);
-        Self { padded, start }
+        Ok(Self { padded, start })
     }
 
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.padded[self.start..]
     }
-}
 
-/// The names that may be variables of `image`. Those of a compressed part are not among them.
-pub(crate) fn variables(image: &[u8]) -> Result<Vec<&str>, Error> {
-    if image.starts_with(&FATBIN_MAGIC) {
-        let parts = parts_of_fatbin(image).ok_or(DAMAGED)?;
-        let mut names: Vec<_> = parts
-            .into_iter()
-            .filter_map(variables_of_cubin)
-            .flatten()
-            .collect();
+    /// The names that may be its variables. Those of a compressed part are not among them.
+    pub(crate) fn variables(&self) -> Result<Vec<&str>, Error> {
+        let image = self.bytes();
+        if !image.starts_with(&FATBIN_MAGIC) {
+            return variables_of_cubin(image).ok_or(DAMAGED);
+        }
+        let parts = parts_of_fatbin(image).ok_or(DAMAGED)?.into_iter();
+        let mut names: Vec<_> = parts.filter_map(variables_of_cubin).flatten().collect();
         names.sort_unstable();
         names.dedup();
-        return Ok(names);
-    }
-    match FileHeader64::<LittleEndian>::parse(image) {
-        Ok(header) if header.e_machine(LittleEndian) == EM_CUDA => {
-            variables_of_cubin(image).ok_or(DAMAGED)
-        }
-        _ => Err(Error::Binary(
-            "it is neither; compile with `nvcc -cubin` or `nvcc -fatbin`",
-        )),
+        Ok(names)
     }
 }
 

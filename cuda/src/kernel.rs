@@ -9,9 +9,9 @@ use crate::ptx::paste::Pasted;
 use aql_packets::{DeviceAddress, KernelDispatch};
 use std::ffi::CStr;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::{fmt, ptr};
+use std::{fmt, hint, ptr};
 
 /// The most work-items in a workgroup.
 pub const MAX_WORKGROUP: u32 = 1024;
@@ -67,6 +67,8 @@ pub(crate) struct Function {
     pub(crate) problem: Option<PtxError>,
     /// Its form for the resident block. Made only once the device has had a resident queue.
     pub(crate) pasted: OnceLock<Result<Pasted, Reason>>,
+    /// Whether a thread has been asked to set `pasted`.
+    pub(crate) is_being_pasted: AtomicBool,
     module: Arc<Module>,
 }
 
@@ -135,6 +137,7 @@ impl Function {
                 may_print: true,
                 problem: None,
                 pasted: OnceLock::new(),
+                is_being_pasted: AtomicBool::new(false),
                 module: module.clone(),
             })
         }
@@ -142,9 +145,13 @@ impl Function {
 
     /// Its form for the resident block, or why it has none.
     pub(crate) fn pasted(&self) -> Result<&Pasted, Reason> {
-        match self.pasted.get() {
-            Some(pasted) => pasted.as_ref().map_err(|reason| *reason),
-            None => Err("its device has no resident queue"),
+        loop {
+            match self.pasted.get() {
+                Some(pasted) => return pasted.as_ref().map_err(|reason| *reason),
+                // Only just after a load. A launch may not sleep.
+                None if self.is_being_pasted.load(Ordering::Relaxed) => hint::spin_loop(),
+                None => return Err("its device has no resident queue"),
+            }
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::kernel::Kernel;
 use crate::ptx::prologue::GridParameter;
 use crate::serve::{Place, Served};
 use crate::transfer;
-use crate::work::{Signal, Work, is_ragged};
+use crate::work::{Signal, Work};
 use aql_packets::{DeviceAddress, KernelDispatch, SignalBlock};
 use aql_queue::Consumer;
 use std::collections::VecDeque;
@@ -242,11 +242,7 @@ impl Launcher<'_> {
     /// The dispatch must have been checked, and be sound to run.
     unsafe fn launch(&mut self, kernel: &Kernel, dispatch: &KernelDispatch) -> Result<(), Error> {
         let arguments = self.arguments(dispatch.kernarg, kernel.argument_size() as usize)?;
-        let grid = GridParameter {
-            items: dispatch.grid,
-            dimensions: (dispatch.dimensions & 3).into(),
-            is_ragged: is_ragged(dispatch).into(),
-        };
+        let grid = GridParameter::of(dispatch);
         let own = kernel
             .parameters()
             .iter()

@@ -53,6 +53,7 @@ mod gpu;
 mod clock;
 mod kernel;
 mod memory;
+mod paster;
 mod program;
 mod transfer;
 

@@ -7,9 +7,8 @@ use crate::error::{Error, PtxError};
 use crate::gpu::{Gpu, Module, Paused, lock};
 use crate::kernel::{Function, Kernel, Ragged};
 use crate::memory::{DeviceMemory, Heap};
-use crate::ptx::limits;
+use crate::paster::{Contents, Paster};
 use crate::ptx::module::Module as Outline;
-use crate::ptx::paste::{self, Compiled};
 use crate::ptx::prologue::{self, Edited};
 use aql_packets::DeviceAddress;
 use std::collections::HashMap;
@@ -28,14 +27,6 @@ pub struct Program {
     contents: Arc<Contents>,
 }
 
-#[derive(Debug)]
-struct Contents {
-    kernels: Vec<Kernel>,
-    globals: Vec<(String, DeviceMemory)>,
-    /// As the user gave it.
-    ptx: Option<String>,
-}
-
 /// The code that is loaded on a GPU.
 #[derive(Debug)]
 pub(crate) struct Loader {
@@ -43,9 +34,7 @@ pub(crate) struct Loader {
     heap: Arc<Heap>,
     /// By kernel object.
     kernels: Mutex<HashMap<u64, Kernel>>,
-    /// The programs that have not been rewritten for resident queues. `None` once there has been
-    /// such a queue: from then on that is part of loading, so that it is never part of a launch.
-    unpasted: Mutex<Option<HashMap<usize, Arc<Contents>>>>,
+    pub(crate) paster: Paster,
 }
 
 impl Loader {
@@ -54,23 +43,13 @@ impl Loader {
             gpu: gpu.clone(),
             heap: heap.clone(),
             kernels: Mutex::default(),
-            unpasted: Mutex::new(Some(HashMap::new())),
+            paster: Paster::default(),
         })
     }
 
     /// The kernel that a packet names.
     pub(crate) fn find(&self, object: DeviceAddress) -> Option<Kernel> {
         lock(&self.kernels).get(&object.get()).cloned()
-    }
-
-    /// Has every kernel, now and from now on, know whether it can run on a resident queue.
-    pub(crate) fn prepare_for_resident_queues(&self) {
-        let mut unpasted = lock(&self.unpasted);
-        unpasted
-            .take()
-            .iter()
-            .flat_map(HashMap::values)
-            .for_each(|contents| contents.paste());
     }
 
     pub(crate) fn load_ptx(self: &Arc<Self>, ptx: &str) -> Result<Program, Error> {
@@ -112,8 +91,8 @@ impl Loader {
     }
 
     pub(crate) fn load_binary(self: &Arc<Self>, image: &[u8]) -> Result<Program, Error> {
-        let image = binary::Image::new(image);
-        let (names, paused) = (binary::variables(image.bytes())?, self.gpu.blocks.pause());
+        let image = binary::Image::new(image)?;
+        let (names, paused) = (image.variables()?, self.gpu.blocks.pause());
         // SAFETY: all that the headers point to was found to lie within the image.
         let module = Module::load(&paused, &self.gpu, |driver| unsafe {
             driver.load_image(image.bytes())
@@ -198,12 +177,7 @@ impl Loader {
             globals,
             ptx,
         });
-        match &mut *lock(&self.unpasted) {
-            Some(unpasted) => {
-                drop(unpasted.insert(Arc::as_ptr(&contents).addr(), contents.clone()))
-            }
-            None => contents.paste(),
-        }
+        self.paster.add(&contents);
         let usable = contents
             .kernels
             .iter()
@@ -259,46 +233,6 @@ fn describe(function: &mut Function, outline: &Outline<'_>, place: usize, edited
     });
 }
 
-impl Contents {
-    /// Gives each kernel its form for the resident block, or the reason why it has none.
-    fn paste(&self) {
-        let outline = self.ptx.as_deref().and_then(Outline::read);
-        let texts: HashMap<_, _> = outline
-            .iter()
-            .flat_map(|outline| &outline.kernels)
-            .map(|text| (text.name, text))
-            .collect();
-        let globals = self
-            .globals
-            .iter()
-            .map(|(name, memory)| (name.clone(), memory.address().get()))
-            .collect();
-        for Kernel(function) in &self.kernels {
-            function.pasted.get_or_init(|| {
-                let (outline, text) = (outline.as_ref().zip(texts.get(&*function.name)))
-                    .ok_or("it was not loaded as PTX")?;
-                let (parameters, group_size) = (&function.parameters, function.group_size);
-                let pasted = paste::rewrite(
-                    outline,
-                    text,
-                    Compiled {
-                        parameters,
-                        group_size,
-                        globals: &globals,
-                    },
-                )?;
-                match function.cluster {
-                    Some(_) => Err("it runs in clusters"),
-                    None if function.registers > limits::REGISTERS => {
-                        Err("it needs more than 64 registers")
-                    }
-                    None => Ok(pasted),
-                }
-            });
-        }
-    }
-}
-
 impl Program {
     /// The kernels: in the order of the file for PTX, and otherwise by name.
     pub fn kernels(&self) -> &[Kernel] {
@@ -321,9 +255,7 @@ impl Program {
 
 impl Drop for Program {
     fn drop(&mut self) {
-        if let Some(unpasted) = &mut *lock(&self.loader.unpasted) {
-            unpasted.remove(&Arc::as_ptr(&self.contents).addr());
-        }
+        self.loader.paster.forget(&self.contents);
         let mut loaded = lock(&self.loader.kernels);
         for kernel in self.kernels() {
             loaded.remove(&kernel.object().get());

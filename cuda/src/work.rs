@@ -76,6 +76,8 @@ fn check_shape(
     let fits = |axis: usize| {
         (1..=LARGEST_WORKGROUP[axis]).contains(&sizes[axis])
             && (1..=LARGEST_GRID[axis]).contains(&dispatch.grid[axis].div_ceil(sizes[axis]))
+            // The index of every work-item, those beyond the grid too, must fit in 32 bits.
+            && u64::from(dispatch.grid[axis]).next_multiple_of(sizes[axis].into()) <= 1 << 32
     };
     if !(0..3).all(fits) || sizes.iter().product::<u32>() > kernel.max_workgroup_size() {
         Err("its grid or workgroup is empty or too large")
@@ -89,7 +91,7 @@ fn check_shape(
 }
 
 /// Whether some work-items of the last workgroups lie beyond the grid.
-pub(crate) fn is_ragged(dispatch: &KernelDispatch) -> bool {
+fn is_ragged(dispatch: &KernelDispatch) -> bool {
     (0..3).any(|axis| !dispatch.grid[axis].is_multiple_of(dispatch.workgroup[axis].into()))
 }
 

@@ -259,6 +259,23 @@ fn cuda_sees_whole_workgroups_on_a_ragged_grid_and_only_the_grid_runs() -> Resul
 
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
+fn only_the_grid_runs_whichever_axes_are_ragged() -> Result<()> {
+    let (agent, module) = open()?;
+    let count = module.kernel("count")?;
+    for options in both_kinds(&agent) {
+        let mut queue = options.build()?;
+        for items in [[8, 6, 4], [7, 6, 4], [8, 4, 4], [8, 6, 3], [5, 7, 5]] {
+            let mut counter = agent.buffer::<u32>(1)?;
+            // SAFETY: the kernel adds atomically to one word.
+            unsafe { queue.launch(&count, Grid::new(items, [4, 3, 2]), (&mut counter,)) }?;
+            assert_eq!(counter.to_vec()?, [items.iter().product::<usize>() as u32]);
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
 fn what_cuda_would_refuse_or_get_wrong_is_refused_before_it_is_published() -> Result<()> {
     let (agent, module) = open()?;
     let (cuda, bounded) = (
@@ -293,6 +310,11 @@ fn what_cuda_would_refuse_or_get_wrong_is_refused_before_it_is_published() -> Re
             &count,
             Grid::linear(1 << 31, 1).into(),
             "along its first axis",
+        ),
+        (
+            &count,
+            Grid::linear(u32::MAX as usize, 100).into(),
+            "at most 42949672 workgroups",
         ),
         (&count, four.group_memory(1 << 20), "group memory"),
         (&count, four.cluster([3, 1, 1]), "whole clusters"),

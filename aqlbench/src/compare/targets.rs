@@ -62,6 +62,7 @@ fn goals(kind: AgentKind, queue: QueueKind) -> Vec<(String, String, Goal)> {
         ("bandwidth/aql", "bandwidth/cuda", Within(1.05)),
         ("copy/aql", "copy/cuda", Within(1.05)),
         ("load/aql", "load/cuda", Within(1.3)),
+        ("load/aql-cached", "load/cuda-cached", Within(1.3)),
     ];
     let on_any = [
         ("stream/aql-10x", "stream/aql", Within(1.1)),

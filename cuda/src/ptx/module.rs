@@ -80,6 +80,13 @@ impl<'t> Function<'t> {
         let (text, mut depth, mut in_call) = (tokens.0, 1, false);
         while depth > 0 {
             let token = tokens.next()?;
+            // Most tokens are marks or ordinary registers.
+            if matches!(
+                token.as_bytes(),
+                [b',' | b'[' | b']'] | [b'%', b'r' | b'p' | b'f', ..]
+            ) {
+                continue;
+            }
             self.uses.place |= token.starts_with("%lane") || token == "%warpid";
             match token.split_once('.').map_or(token, |(stem, _)| stem) {
                 "{" => depth += 1,

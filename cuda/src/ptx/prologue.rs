@@ -6,18 +6,37 @@
 
 use super::module::{Function, Module};
 use super::text::{Tokens, splice};
+use aql_packets::KernelDispatch;
 
 /// The added parameter.
 #[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct GridParameter {
-    pub(crate) items: [u32; 3],
-    pub(crate) dimensions: u32,
-    /// 1 if some work-items lie beyond the grid.
-    pub(crate) is_ragged: u32,
+    items: [u32; 3],
+    dimensions: u32,
+    /// Where the grid ends along y and z, if workgroups are counted as [`STRIDE`] apart.
+    ends: [u32; 2],
 }
 
-const PARAMETER: &str = ".param .align 4 .b8 aql_grid[20]";
+/// No workgroup is longer. With it the prologue need not read their sizes along y and z.
+const STRIDE: u32 = 1024;
+
+impl GridParameter {
+    /// For a dispatch whose shape has been checked.
+    pub(crate) fn of(dispatch: &KernelDispatch) -> Self {
+        let end = |axis: usize| {
+            let (items, size) = (dispatch.grid[axis], u32::from(dispatch.workgroup[axis]));
+            items / size * STRIDE + items % size
+        };
+        Self {
+            items: dispatch.grid,
+            dimensions: (dispatch.dimensions & 3).into(),
+            ends: [end(1), end(2)],
+        }
+    }
+}
+
+const PARAMETER: &str = ".param .align 4 .b8 aql_grid[24]";
 
 /// The first compute capability with programmatic dependent launch, and the PTX version for it.
 const DEPENDENT_LAUNCH: (u32, (u32, u32)) = (90, (7, 8));
@@ -51,7 +70,7 @@ pub(crate) fn add(module: &Module<'_>, capability: u32) -> Edited {
         });
         edits.push((&kernel.body[..0], prologue(module, kernel, waits)));
         let reads = kernel.grid_reads.iter();
-        edits.extend(reads.map(|&(token, which)| (token, format!("%aql_grid{which}"))));
+        edits.extend(reads.map(|&(token, which)| (token, format!("%aql_{which}"))));
     }
     edits.sort_by_key(|(old, _)| old.as_ptr());
     Edited {
@@ -67,26 +86,32 @@ fn end_of(text: &str) -> &str {
 /// The assembler may move a read-only load above the wait, where the kernel before could still be
 /// writing. It cannot move one above an exit, since the load might fault. So an exit always follows
 /// the wait, even in a kernel that is never launched on a ragged grid.
+///
+/// Every instruction adds to the time that a load takes, and a branch adds most.
 fn prologue(module: &Module<'_>, kernel: &Function<'_>, waits: bool) -> String {
-    let mut text = String::from(" .reg .b32 %aql_grid<5>; .reg .pred %aql_leave;");
+    // The first six registers are for the words of the parameter.
+    let mut text = String::from(" .reg .b32 %aql_<9>; .reg .pred %aql_leave;");
     if waits {
         text += " griddepcontrol.wait;";
     }
-    for word in 0..5 {
-        text += &format!(" ld.param.u32 %aql_grid{word}, [aql_grid+{}];", 4 * word);
+    text += " ld.param.u32 %aql_0, [aql_grid];";
+    if kernel.uses.grid {
+        text += " ld.param.u32 %aql_1, [aql_grid+4]; ld.param.u32 %aql_2, [aql_grid+8]; \
+                 ld.param.u32 %aql_3, [aql_grid+12];";
     }
-    text += " setp.ne.u32 %aql_leave, %aql_grid4, 0;";
-    if !module.tolerates_ragged_grids(kernel) {
-        return text + " @%aql_leave exit;";
-    }
-    text += " .reg .b32 %aql_a, %aql_b; @!%aql_leave bra.uni $aql_body;";
-    for (word, axis) in ["x", "y", "z"].into_iter().enumerate() {
-        // What the earlier workgroups leave of the grid cannot overflow, as an index could.
-        text += &format!(
-            " mov.u32 %aql_a, %ctaid.{axis}; mov.u32 %aql_b, %ntid.{axis}; \
-             mul.lo.u32 %aql_a, %aql_a, %aql_b; sub.u32 %aql_a, %aql_grid{word}, %aql_a; \
-             mov.u32 %aql_b, %tid.{axis}; setp.ge.u32 %aql_leave, %aql_b, %aql_a; @%aql_leave exit;"
-        );
-    }
-    text + " $aql_body:"
+    text += match module.tolerates_ragged_grids(kernel) {
+        true => IS_BEYOND_THE_GRID,
+        // No grid is empty, but the assembler does not know that.
+        false => " setp.eq.u32 %aql_leave, %aql_0, 0;",
+    };
+    text + " @%aql_leave exit;"
 }
+
+const IS_BEYOND_THE_GRID: &str = " \
+    ld.param.u32 %aql_4, [aql_grid+16]; ld.param.u32 %aql_5, [aql_grid+20]; \
+    mov.u32 %aql_6, %ctaid.x; mov.u32 %aql_7, %tid.x; mov.u32 %aql_8, %ntid.x; \
+    mad.lo.u32 %aql_6, %aql_6, %aql_8, %aql_7; setp.ge.u32 %aql_leave, %aql_6, %aql_0; \
+    mov.u32 %aql_6, %ctaid.y; mov.u32 %aql_7, %tid.y; mad.lo.u32 %aql_6, %aql_6, 1024, %aql_7; \
+    setp.ge.or.u32 %aql_leave, %aql_6, %aql_4, %aql_leave; \
+    mov.u32 %aql_6, %ctaid.z; mov.u32 %aql_7, %tid.z; mad.lo.u32 %aql_6, %aql_6, 1024, %aql_7; \
+    setp.ge.or.u32 %aql_leave, %aql_6, %aql_5, %aql_leave;";

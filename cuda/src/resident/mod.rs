@@ -62,7 +62,7 @@ impl Resident {
         all: &Arc<Residents>,
         capacity: Capacity,
     ) -> Result<Self, Error> {
-        services.loader.prepare_for_resident_queues();
+        services.loader.paster.start()?;
         let ring = PinnedRing::new(&services.heap, capacity)?;
         Ok(Self {
             all: all.clone(),

@@ -97,11 +97,14 @@ impl LaunchRules for Rules {
             return Err(LaunchProblem::WorkgroupDepth {
                 limit: DEEPEST_WORKGROUP,
             });
-        } else if workgroup[0] <= 2 && items[0].div_ceil(workgroup[0]) > i32::MAX as u32 {
-            return Err(LaunchProblem::Workgroups {
-                limit: i32::MAX as u32,
-            });
-        } else if self.kernel.ragged() == Ragged::Refused && is_ragged() {
+        } else if items[0] > i32::MAX as u32 {
+            // CUDA's limit, and the most whose work-items all have an index of 32 bits.
+            let limit = ((1 << 32) / u64::from(workgroup[0])).min(i32::MAX as u64) as u32;
+            if items[0].div_ceil(workgroup[0]) > limit {
+                return Err(LaunchProblem::Workgroups { limit });
+            }
+        }
+        if self.kernel.ragged() == Ragged::Refused && is_ragged() {
             return Err(LaunchProblem::RaggedGrid);
         }
         if let Some(size) = cluster.or(self.kernel.required_cluster_size()) {

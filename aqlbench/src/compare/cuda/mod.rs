@@ -3,8 +3,9 @@
 mod native;
 mod peers;
 
+use std::rc::Rc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Result, ensure};
 use aql::{Agent, Buffer, CopyQueue, Grid, Module, Program, Queue, Wait};
@@ -32,7 +33,7 @@ const WIDE: Adds = Adds {
     items: 1 << 15,
     launches: 1,
 };
-/// Each takes a little over 7 µs on an H100, where a stream of shorter ones would measure the host.
+/// Each takes about 12 µs on an H100. A stream of much shorter ones would measure the host.
 const STREAMED: Adds = Adds {
     items: 3 << 20,
     launches: 500,
@@ -99,10 +100,15 @@ pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result
     });
     field.enter(rows.into_iter().flatten());
     if field.wants("load/") {
-        field.enter([
-            load(agent)?,
-            peers.load(module.kernel_names().map(Into::into).collect()),
-        ]);
+        let others = (0..LOADED_MODULES).map(|_| agent.load(&aql_kernels::program()));
+        let others = others.collect::<Result<Rc<[_]>, _>>()?;
+        for (ending, cached) in [("", false), ("-cached", true)] {
+            let kernels = module.kernel_names().map(Into::into).collect();
+            field.enter([
+                load(&format!("load/aql{ending}"), agent, &others, cached),
+                peers.load(&format!("load/cuda{ending}"), kernels, cached),
+            ]);
+        }
     }
     Ok(())
 }
@@ -169,23 +175,27 @@ fn copy<'a>(agent: &Agent, mut queue: CopyQueue) -> Result<Contender<'a>> {
     }))
 }
 
-/// The modules that this keeps loaded are in the context of CUDA's row too.
-fn load<'a>(agent: &Agent) -> Result<Contender<'a>> {
-    let (agent, program) = (agent.clone(), Program::new().ptx(aql_kernels::PTX));
-    let others = (0..LOADED_MODULES).map(|_| agent.load(&program));
-    let others = others.collect::<Result<Vec<_>, _>>()?;
-    Ok(Contender::ours("load/aql", move |times| {
+/// The built-in PTX. Unless it is to be `cached`, a comment makes it new to the driver.
+fn text_to_load(cached: bool) -> String {
+    let time = (!cached).then(SystemTime::now);
+    format!("{}\n// {time:?}\n", aql_kernels::PTX)
+}
+
+/// The `others` stay loaded meanwhile, in the context of CUDA's row too.
+fn load<'a>(name: &str, agent: &Agent, others: &Rc<[Module]>, cached: bool) -> Contender<'a> {
+    let (agent, others) = (agent.clone(), others.clone());
+    Contender::ours(name, move |times| {
         fill_turn(times, 1, || {
-            let mut loaded = None;
+            let (text, mut loaded) = (text_to_load(cached), None);
             let elapsed = timed(|| {
-                let module = loaded.insert(agent.load(&program)?);
+                let module = loaded.insert(agent.load(&Program::new().ptx(&text))?);
                 (others[0].kernel_names()).try_for_each(|name| Ok(module.kernel(name).map(drop)?))
             });
             drop(loaded);
             thread::sleep(AFTER_UNLOADING);
             elapsed
         })
-    }))
+    })
 }
 
 fn verify_copy(word: u32) -> Result<()> {

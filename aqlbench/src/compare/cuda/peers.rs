@@ -191,13 +191,19 @@ impl Peers {
     }
 
     /// Loads the built-in PTX, and gets each of `kernels` ready to launch.
-    pub(super) fn load(&self, kernels: Vec<String>) -> Contender<'static> {
+    pub(super) fn load(
+        &self,
+        name: &str,
+        kernels: Vec<String>,
+        cached: bool,
+    ) -> Contender<'static> {
         let peers = self.clone();
-        Contender::peer("load/cuda", move |times| {
+        Contender::peer(name, move |times| {
             let driver = peers.take_over()?;
             fill_turn(times, 1, || {
+                let text = super::text_to_load(cached);
                 let start = Instant::now();
-                let module = driver.load(aql_kernels::PTX)?;
+                let module = driver.load(&text)?;
                 // SAFETY: the module is loaded until its functions have been found, and never runs.
                 let elapsed = unsafe {
                     (kernels.iter())

@@ -56,6 +56,9 @@ fn operation(parts: &[&str], to: Type, from: Type) -> Option<Operation> {
         ["trap"] => Operation::Trap,
         _ if has("hi") || has("sat") || has("cc") || has("f64") || has("f16") => return None,
         ["selp", _] => Operation::Compute(|_, [a, b, c]| if c != 0 { a } else { b }),
+        ["setp", "ge", "or", _] => {
+            Operation::Compute(|t, v| u64::from(is(t, v, Ordering::is_ge)) | v[2])
+        }
         ["setp", relation, _] => Operation::Compute(comparison(relation)?),
         ["cvt", ..] => Operation::Compute(match (to.float, from.float) {
             (false, false) => |_, [a, ..]| a,
