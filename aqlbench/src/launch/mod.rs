@@ -2,6 +2,7 @@
 
 mod argument;
 
+use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -124,17 +125,18 @@ impl KernelOptions {
     }
 
     fn load_file(&self, agent: &Agent, file: &Path) -> Result<aql::Module> {
-        let contents;
+        let (contents, text);
         let mut program = if file.as_os_str() == BUILTIN {
             aql_kernels::program()
         } else {
             contents = input::map(file, Limit::CODE)?;
             match agent.kind() {
                 AgentKind::Amd => Program::new().amdgpu(&contents),
-                AgentKind::Cuda => match str::from_utf8(&contents) {
-                    Ok(text) if !text.starts_with('\x7F') => Program::new().ptx(text),
-                    _ => Program::new().cubin(&contents),
-                },
+                AgentKind::Cuda if is_cubin_or_fatbin(&contents) => Program::new().cubin(&contents),
+                AgentKind::Cuda => {
+                    text = ptx(&contents)?;
+                    Program::new().ptx(&text)
+                }
                 _ => bail!(
                     "the CPU agent cannot run GPU code; name a GPU with --agent, \
                      or give `{BUILTIN}` as FILE for the kernels that ship with aqlbench"
@@ -269,4 +271,17 @@ impl<'a> Operands<'a> {
             _ => None,
         })
     }
+}
+
+fn is_cubin_or_fatbin(file: &[u8]) -> bool {
+    file.starts_with(b"\x7FELF") || file.starts_with(&0xBA55_ED50_u32.to_le_bytes())
+}
+
+/// The text of a PTX file. Any other shows by its start, and is not read to its end.
+fn ptx(file: &[u8]) -> Result<Cow<'_, str>> {
+    let decode = |bytes| encoding_rs::UTF_8.decode(bytes).0;
+    if !decode(&file[..file.len().min(1 << 20)]).contains(".version") {
+        bail!("an NVIDIA GPU needs PTX, a cubin or a fatbin; compile with `nvcc -ptx`");
+    }
+    Ok(decode(file))
 }

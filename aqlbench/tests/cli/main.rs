@@ -8,6 +8,7 @@ mod files;
 mod inspect;
 mod kernels;
 mod measuring;
+mod nvidia;
 mod saved;
 mod simulated;
 
