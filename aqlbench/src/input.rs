@@ -1,5 +1,6 @@
 //! Reading the files that a user names.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::FileTypeExt;
@@ -52,4 +53,11 @@ pub(crate) fn map(path: &Path, limit: Limit) -> Result<Mmap> {
         Ok(unsafe { Mmap::map(&file) }?)
     };
     map().with_context(|| format!("cannot read {}", path.display()))
+}
+
+/// The text of `file`, if it is PTX. Any other file shows by its start, and is not read to its end.
+pub(crate) fn ptx(file: &[u8]) -> Option<Cow<'_, str>> {
+    let decode = |bytes| encoding_rs::UTF_8.decode(bytes).0;
+    let start = decode(&file[..file.len().min(1 << 20)]);
+    start.contains(".version").then(|| decode(file))
 }

@@ -53,7 +53,7 @@ enum Command {
     Devices(devices::Options),
     /// Say why a GPU is not usable, or test it and print a report for a bug
     Doctor(doctor::Options),
-    /// List the targets and kernels in a file of AMD GPU code
+    /// List the targets and kernels in AMD GPU code or PTX
     Inspect(inspect::Options),
     /// Run a kernel once
     Run(run::Options),

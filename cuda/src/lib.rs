@@ -77,5 +77,7 @@ pub use info::{DeviceInfo, devices};
 pub use kernel::{Kernel, MAX_ARGUMENT_SIZE, MAX_WORKGROUP, Ragged};
 pub use memory::{Budget, DeviceMemory, HostMemory};
 pub use program::Program;
+#[doc(hidden)]
+pub use ptx::outline::{KernelOutline, Outline, ParameterOutline};
 pub use queue::{MAX_QUEUES, Queue, QueueOptions};
 pub use transfer::Transfers;

@@ -2,7 +2,6 @@
 
 mod argument;
 
-use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
@@ -134,7 +133,9 @@ impl KernelOptions {
                 AgentKind::Amd => Program::new().amdgpu(&contents),
                 AgentKind::Cuda if is_cubin_or_fatbin(&contents) => Program::new().cubin(&contents),
                 AgentKind::Cuda => {
-                    text = ptx(&contents)?;
+                    text = input::ptx(&contents).context(
+                        "an NVIDIA GPU needs PTX, a cubin or a fatbin; compile with `nvcc -ptx`",
+                    )?;
                     Program::new().ptx(&text)
                 }
                 _ => bail!(
@@ -275,13 +276,4 @@ impl<'a> Operands<'a> {
 
 fn is_cubin_or_fatbin(file: &[u8]) -> bool {
     file.starts_with(b"\x7FELF") || file.starts_with(&0xBA55_ED50_u32.to_le_bytes())
-}
-
-/// The text of a PTX file. Any other shows by its start, and is not read to its end.
-fn ptx(file: &[u8]) -> Result<Cow<'_, str>> {
-    let decode = |bytes| encoding_rs::UTF_8.decode(bytes).0;
-    if !decode(&file[..file.len().min(1 << 20)]).contains(".version") {
-        bail!("an NVIDIA GPU needs PTX, a cubin or a fatbin; compile with `nvcc -ptx`");
-    }
-    Ok(decode(file))
 }

@@ -64,6 +64,54 @@ fn globals_services_and_a_dynamic_stack_are_shown() {
 }
 
 #[test]
+fn ptx_shows_its_kernels_and_globals_however_it_was_saved() {
+    const PTX: &str = "\
+        .version 8.0\n.target sm_90a\n.address_size 64\n\
+        .global .align 4 .u32 _ZN2ns5tableE[3] = {1, 2, 3};\n\
+        .visible .entry _Z5scaleIfEvPT_(\n\
+            .param .u8 flag, // a comment, with a comma\n\
+            .param .u64 .ptr .global .align 1 data,\n\
+            .param .f32 factor,\n\
+            .param .align 16 .b8 options[32]\n\
+        ) .reqntid 128 { ret; }\n\
+        .visible .entry nothing() { ret; }\n";
+    let shell = Shell::new();
+    shell.write("plain", PTX);
+    let objects = &shell.json("inspect plain")["objects"];
+    let (object, scale) = (&objects[0], &objects[0]["kernels"][0]);
+    assert_eq!(
+        [&object["target"], &object["ptx_version"]],
+        ["sm_90a", "8.0"]
+    );
+    assert_eq!(column(&object["kernels"], "kernarg_size"), [64, 0]);
+    assert_eq!(column(&scale["parameters"], "offset"), [0, 8, 16, 32]);
+    assert_eq!(scale["required_workgroup_size"], json!([128, 1, 1]));
+    let text = shell.text("inspect plain");
+    for words in [
+        "(1 bytes, buffer, 4 bytes, 32 bytes)",
+        "scale<float>",
+        "12  _ZN2ns5tableE (ns::table)",
+    ] {
+        assert!(text.contains(words), "no `{words}` in: {text}");
+    }
+
+    let windows = format!("\u{FEFF}{}", PTX.replace('\n', "\r\n"));
+    shell.write("utf-8", &windows);
+    shell.write(
+        "utf-16",
+        Vec::from_iter(windows.encode_utf16().flat_map(u16::to_le_bytes)),
+    );
+    for file in ["utf-8", "utf-16"] {
+        assert_eq!(&shell.json(&format!("inspect {file}"))["objects"], objects);
+    }
+    shell.write("cut", &PTX[..PTX.len() - 3]);
+    shell.fails(1, "inspect cut", "cut short");
+
+    shell.write("compiled", aql_kernels::PTX);
+    assert!(shell.text("inspect compiled").contains("28  vector_add("));
+}
+
+#[test]
 fn a_bad_file_is_named() {
     let shell = Shell::new();
     shell.write("empty", "");

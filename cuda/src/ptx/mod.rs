@@ -9,6 +9,7 @@
 mod allowed;
 pub(crate) mod limits;
 pub(crate) mod module;
+pub(crate) mod outline;
 pub(crate) mod paste;
 pub(crate) mod prologue;
 #[cfg(test)]

@@ -142,6 +142,8 @@ pub(crate) struct Module<'t> {
     pub(super) shared: HashMap<&'t str, &'t str>,
     /// The names of the global and constant variables.
     pub(crate) globals: Vec<&'t str>,
+    /// The statements that declare them.
+    pub(super) global_declarations: Vec<&'t str>,
 }
 
 impl<'t> Module<'t> {
@@ -167,7 +169,11 @@ impl<'t> Module<'t> {
                         .functions
                         .extend(function.map(|function| (function.name, function)));
                 }
-                ".global" | ".const" => module.globals.extend(declared_names(tokens.until(";")?)),
+                ".global" | ".const" => {
+                    let declaration = tokens.until(";")?;
+                    module.globals.extend(declared_names(declaration));
+                    module.global_declarations.push(declaration);
+                }
                 ".shared" => {
                     let declaration = tokens.until(";")?;
                     module

@@ -1,35 +1,17 @@
-//! `aqlbench inspect`: what is in a file of AMD GPU code.
+//! The report on AMD code objects.
 
-use std::path::PathBuf;
-
-use anyhow::{Context, Result};
-use aql_codeobj::{CodeObject, Global, Kernel, Parameter, ParameterKind, Reader, demangle};
+use aql_codeobj::{CodeObject, Global, Kernel, Parameter, ParameterKind, demangle};
 use serde_json::{Value, json};
 
-use crate::input::{self, Limit};
-use crate::launch::BUILTIN;
+use super::with_source_name;
 use crate::report::{Report, table};
 
-#[derive(Debug, clap::Args)]
-pub(crate) struct Options {
-    /// A code object, an offload bundle, a host binary that embeds bundles, or `builtin`
-    file: PathBuf,
-}
-
-pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {
-    let file = options.file.display();
-    let objects = if options.file.as_os_str() == BUILTIN {
-        Reader::new(aql_kernels::AMDGPU).objects()
-    } else {
-        Reader::new(&input::map(&options.file, Limit::CODE)?).objects()
-    };
-    let objects = objects.with_context(|| format!("cannot inspect {file}"))?;
+pub(super) fn show(objects: &[CodeObject], report: &mut Report) {
     let is_library = objects.iter().any(|object| object.bundle_index() > 0);
-    for object in &objects {
+    for object in objects {
         report.text(describe(object, is_library));
     }
     report.json(json!({ "objects": objects.iter().map(object_json).collect::<Value>() }));
-    Ok(())
 }
 
 fn describe(object: &CodeObject, is_library: bool) -> String {
@@ -72,11 +54,10 @@ fn describe(object: &CodeObject, is_library: bool) -> String {
         } else {
             "constant"
         };
-        let source = demangle(global.name()).map_or(String::new(), |name| format!(" ({name})"));
         [
             global.size().to_string(),
             access.into(),
-            format!("{}{source}", global.name()),
+            with_source_name(global.name()),
         ]
     };
     if !object.globals().is_empty() {
@@ -131,7 +112,14 @@ fn parameter_kind(parameter: &Parameter) -> &'static str {
 }
 
 fn object_json(object: &CodeObject) -> Value {
-    let global = |g: &Global| json!({ "name": g.name(), "demangled": demangle(g.name()), "size": g.size(), "writable": g.is_writable() });
+    let global = |global: &Global| {
+        json!({
+            "name": global.name(),
+            "demangled": demangle(global.name()),
+            "size": global.size(),
+            "writable": global.is_writable(),
+        })
+    };
     json!({
         "target": object.target().to_string(),
         "version": object.version(),
@@ -142,7 +130,14 @@ fn object_json(object: &CodeObject) -> Value {
 }
 
 fn kernel_json(object: &CodeObject, kernel: &Kernel) -> Value {
-    let parameter = |p: &Parameter| json!({ "name": p.name(), "kind": parameter_kind(p), "offset": p.offset(), "size": p.size() });
+    let parameter = |parameter: &Parameter| {
+        json!({
+            "name": parameter.name(),
+            "kind": parameter_kind(parameter),
+            "offset": parameter.offset(),
+            "size": parameter.size(),
+        })
+    };
     json!({
         "name": kernel.name(),
         "demangled": demangle(kernel.name()),
