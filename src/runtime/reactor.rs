@@ -17,6 +17,9 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
+/// After a look at the pending futures that took longer than this, the thread rests for as long.
+const LONG_LOOK: Duration = Duration::from_micros(200);
+
 impl Future for Completion {
     type Output = Result<()>;
 
@@ -127,12 +130,19 @@ impl Shared {
             if state.pending.is_empty() {
                 return;
             }
+            let began = Instant::now();
             let Round { wake, sleep } = state.look(!woken);
+            let took = began.elapsed();
             state.dozing = sleep
                 .as_ref()
                 .is_some_and(|(_, waited)| PACE.nap(*waited) > PACE.shortest_nap);
             drop(state);
             wake.into_iter().for_each(Waker::wake);
+            // A look costs time for each pending future, and holds the lock. With thousands of
+            // them, looking at every interrupt would shut out the threads that poll.
+            if took > LONG_LOOK {
+                thread::sleep(took.min(PACE.longest_nap));
+            }
             if let Some((agent, waited)) = sleep
                 && let Ok(backend) = agent.backend()
             {
