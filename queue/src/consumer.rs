@@ -3,6 +3,12 @@
 use crate::{PacketIndex, RingMemory};
 use aql_packets::Packet;
 
+/// A consumer that has caught up with a stream would take the doorbell's cache line from the
+/// producer after every packet. So after fewer packets than this it pauses for this many spins, once,
+/// before it looks again. The pause is shorter than any producer needs to answer a completion.
+const FEW_PACKETS: usize = 32;
+const PAUSE_SPINS: u32 = 4;
+
 /// Fetches packets as firmware does: hears the doorbell, copies the packet out, resets its header
 /// and moves the read index.
 #[derive(Debug)]
@@ -11,6 +17,8 @@ pub struct Consumer<'m> {
     next: PacketIndex,
     /// Where the published packets ended when the doorbell was last read.
     end: PacketIndex,
+    /// Whether that reading showed some new packets, but few.
+    is_close_behind: bool,
 }
 
 impl<'m> Consumer<'m> {
@@ -27,6 +35,7 @@ impl<'m> Consumer<'m> {
             ring,
             next,
             end: next,
+            is_close_behind: false,
         }
     }
 
@@ -52,7 +61,11 @@ impl<'m> Consumer<'m> {
     #[inline(always)]
     pub fn peek(&mut self) -> Option<Packet> {
         if self.next == self.end {
+            if self.is_close_behind {
+                (0..PAUSE_SPINS).for_each(|_| core::hint::spin_loop());
+            }
             self.end = self.last_rung()?.after(1);
+            self.is_close_behind = self.next < self.end && self.end < self.next.after(FEW_PACKETS);
         }
         // SAFETY: we are the processor, the doorbell covered `next`, and we have not freed it.
         (self.next != self.end).then(|| unsafe { self.ring.read(self.next) })

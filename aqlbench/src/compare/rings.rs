@@ -22,6 +22,10 @@ const SLOTS: usize = 1024;
 const SAMPLE: u64 = 8 * SLOTS as u64;
 const SAMPLES: u64 = 7;
 
+/// A peer's message. It has a cache line to itself, as our slots do.
+#[repr(align(64))]
+struct Aligned(Packet);
+
 /// Times the messages from `producers` as `pop` takes them, and checks that each came once, in
 /// its producer's order.
 fn stream(
@@ -82,8 +86,8 @@ fn rtrb(times: &mut Distribution) -> Result<()> {
     let (mut producer, mut consumer) = rtrb::RingBuffer::new(SLOTS);
     stream(
         times,
-        vec![move |packet| producer.push(packet).is_ok()],
-        || consumer.pop().ok(),
+        vec![move |packet| producer.push(Aligned(packet)).is_ok()],
+        || consumer.pop().ok().map(|message| message.0),
     )
 }
 
@@ -102,8 +106,8 @@ fn array_queue(times: &mut Distribution, producers: usize) -> Result<()> {
     let queue = ArrayQueue::new(SLOTS);
     stream(
         times,
-        vec![|packet| queue.push(packet).is_ok(); producers],
-        || queue.pop(),
+        vec![|packet| queue.push(Aligned(packet)).is_ok(); producers],
+        || queue.pop().map(|message| message.0),
     )
 }
 
@@ -113,10 +117,12 @@ fn mutex(times: &mut Distribution, producers: usize) -> Result<()> {
     let push = |packet| {
         let mut queue = lock();
         (queue.len() < SLOTS)
-            .then(|| queue.push_back(packet))
+            .then(|| queue.push_back(Aligned(packet)))
             .is_some()
     };
-    stream(times, vec![push; producers], || lock().pop_front())
+    stream(times, vec![push; producers], || {
+        lock().pop_front().map(|message| message.0)
+    })
 }
 
 pub(super) fn contenders<'a>() -> impl Iterator<Item = Contender<'a>> {
