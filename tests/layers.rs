@@ -12,7 +12,7 @@ const LAYERS: &str = "sync names feature kinds error selector program backend ru
                       signal trace memory launch module queue";
 
 /// The other crates whose modules must not import each other in a circle.
-const CRATES: &str = "codeobj cpu";
+const CRATES: &str = "codeobj cpu cuda";
 
 /// For each top-level module, the names at its crate's root that its code uses.
 type Imports = BTreeMap<String, BTreeSet<String>>;

@@ -8,6 +8,7 @@ use crate::driver::Handle;
 use crate::error::{Error, Fault};
 use crate::info::DeviceInfo;
 use aql_doorbell::Pace;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
@@ -29,6 +30,10 @@ pub(crate) struct Gpu {
     /// `None` only while this is dropped.
     unloader: Option<(Sender<Handle>, JoinHandle<()>)>,
 }
+
+// Only the thread's handle lacks these, and it is used only on drop.
+impl UnwindSafe for Gpu {}
+impl RefUnwindSafe for Gpu {}
 
 impl Gpu {
     pub(crate) fn open(info: DeviceInfo) -> Result<Arc<Self>, Error> {

@@ -8,6 +8,7 @@ use crate::serve::{Place, Served, Services};
 use aql_packets::DeviceAddress;
 use aql_queue::{Capacity, Consumer, HeapRing, RingMemory};
 use std::ops::Range;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
 use std::thread::JoinHandle;
 use std::time::Duration;
@@ -57,6 +58,10 @@ pub struct Queue {
     shared: Arc<Shared>,
     thread: JoinHandle<()>,
 }
+
+// Only the thread's handle lacks these, and it is only woken or asked whether it has ended.
+impl UnwindSafe for Queue {}
+impl RefUnwindSafe for Queue {}
 
 /// The thread keeps this, so a kernel that never ends keeps its ring.
 #[derive(Debug)]

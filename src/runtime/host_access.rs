@@ -11,6 +11,7 @@ use super::wait::{PACE, WaitPolicy};
 use crate::error::{Error, Result};
 use crate::sync::{AtomicUsize, Ordering, fence, sleep, spin_loop};
 use aql_queue::Access;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::{Duration, Instant};
 
 /// How many accesses of each kind are under way.
@@ -54,6 +55,10 @@ pub(crate) struct HostAccess<'r> {
     handle: &'r Handle,
     access: Access,
 }
+
+// It only counts itself in atomics, which no panic leaves half changed. Views inherit these.
+impl UnwindSafe for HostAccess<'_> {}
+impl RefUnwindSafe for HostAccess<'_> {}
 
 impl Handle {
     /// Takes the memory for the host, once conflicting work has finished. The caller's borrow of
