@@ -88,6 +88,11 @@ impl RingMemory<'_> {
         self.write_index
     }
 
+    /// The first of the slots.
+    pub const fn slots(&self) -> NonNull<Slot> {
+        self.slots
+    }
+
     pub(crate) const fn doorbell(&self) -> Doorbell {
         self.doorbell
     }

@@ -1,5 +1,7 @@
 //! The `submit/` rows of this library.
 
+use std::sync::atomic::{AtomicU32, Ordering};
+
 use anyhow::Result;
 use aql::packets::{Barrier, Packet};
 use aql::{
@@ -169,7 +171,39 @@ impl<Q: Submit> DispatchPath for Ours<Q> {
     }
 }
 
-pub(super) fn contenders<'a>(agent: &Agent, global: &Global) -> Result<[Contender<'a>; 4]> {
+/// Times only what no runtime can avoid: taking the cache line of each slot back from the packet
+/// processor, which wrote it last. The packets follow afterwards, so that it does so again.
+struct Floor(Ours<Queue>);
+
+impl DispatchPath for Floor {
+    fn operands(&self) -> &Operands {
+        self.0.operands()
+    }
+
+    fn hold(&mut self) -> Result<()> {
+        self.0.hold()
+    }
+
+    fn submit(&mut self, count: usize) -> Result<()> {
+        let ring = self.0.queue.ring()?;
+        let (first, invalid) = (ring.write_index(), Packet::INVALID.words()[0] as u32);
+        for ahead in 0..count {
+            let slot = ring.capacity().slot(first.after(ahead));
+            // SAFETY: the slot is within the ring, and begins with an atomic header. A burst finds
+            // it free, so the store changes nothing.
+            let header = unsafe { ring.slots().add(slot).cast::<AtomicU32>().as_ref() };
+            header.store(invalid, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    fn drain(&mut self) -> Result<()> {
+        self.0.submit(BURST)?;
+        self.0.drain()
+    }
+}
+
+pub(super) fn contenders<'a>(agent: &Agent, global: &Global) -> Result<[Contender<'a>; 5]> {
     let options = global.queue(agent).capacity(SLOTS);
     let shared = Ours::new(options.build_shared()?, SharedQueue::prepare, |_, _| {
         Ok(Path::Raw)
@@ -184,11 +218,15 @@ pub(super) fn contenders<'a>(agent: &Agent, global: &Global) -> Result<[Contende
         }
         Ok(Path::Replay(batch))
     })?;
+    let mut floor = Floor(Ours::exclusive(agent, global)?);
     Ok([
         contender("submit/exclusive", Ours::exclusive(agent, global)?),
         contender("submit/shared", shared),
         contender("submit/checked", checked),
         contender("submit/replay", replay),
+        Contender::peer("submit/floor", move |times| {
+            fill_turn(times, BURST as u64, || burst(&mut floor, BURST))
+        }),
     ])
 }
 

@@ -27,6 +27,7 @@ fn goals(kind: AgentKind, queue: QueueKind) -> Vec<(String, String, Goal)> {
         AgentKind::Amd => &[
             ("submit/exclusive", "submit/rocr", Ahead(4.0)),
             ("submit/exclusive", "submit/rocr-single", Ahead(1.0)),
+            ("submit/exclusive", "submit/floor", Within(1.5)),
             ("submit/shared", "submit/rocr", Ahead(1.0)),
             ("submit/checked", "submit/hip", Ahead(20.0)),
             ("submit/replay", "submit/rocr", Ahead(3.0)),

@@ -16,7 +16,7 @@ fn names(list: &Value, key: &str) -> Vec<String> {
 fn every_row_is_measured_and_the_missing_peers_are_named() {
     let report = Shell::new()
         .json("compare --rounds 1 --agent cpu --only submit,roundtrip,stream,chain,shared/2");
-    let expected = "submit/exclusive submit/shared submit/checked submit/replay \
+    let expected = "submit/exclusive submit/shared submit/checked submit/replay submit/floor \
         roundtrip/aql roundtrip/aql-add roundtrip/floor roundtrip/channel roundtrip/syscall \
         stream/aql stream/aql-10x stream/ring stream/rtrb stream/arrayqueue chain/aql \
         shared/2/ring shared/2/arrayqueue shared/2/mutex";
@@ -62,7 +62,7 @@ fn a_peer_that_cannot_be_loaded_is_absent_with_the_reason() {
         libraries.write(&format!("lib{name}"), "not a library");
     }
     let report = simulate(libraries.0.path());
-    assert_eq!(names(&report["rows"], "name").len(), 4);
+    assert_eq!(names(&report["rows"], "name").len(), 5);
     let reasons = names(&report["absent"], "reason");
     assert!(
         reasons.len() == 4 && reasons.iter().all(|reason| reason.contains("cannot load")),
