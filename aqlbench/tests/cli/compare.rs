@@ -68,7 +68,10 @@ fn a_peer_that_cannot_be_loaded_is_absent_with_the_reason() {
         reasons.len() == 4 && reasons.iter().all(|reason| reason.contains("cannot load")),
         "{reasons:?}"
     );
-    assert!(column(&report["targets"], "met").iter().all(Value::is_null));
+    for target in report["targets"].as_array().unwrap() {
+        let is_measured = target["against"] == "submit/floor";
+        assert_eq!(target["met"].is_boolean(), is_measured, "{target}");
+    }
     assert!(report["start_up_syscalls"]["aql"].as_u64() > Some(0));
 }
 
@@ -98,12 +101,12 @@ fn rocr_and_hip_take_part() {
     let report = simulate(&Path::new(&prefix).join("lib"));
     assert_eq!(report["absent"], Value::Array(vec![]));
     assert_eq!(
-        names(&report["rows"], "name")[4..],
+        names(&report["rows"], "name")[5..],
         ["submit/rocr", "submit/rocr-single", "submit/hip"]
     );
     let ratios = column(&report["targets"], "ratio");
     assert!(
-        ratios.len() == 6 && ratios.iter().all(Value::is_f64),
+        ratios.len() == 7 && ratios.iter().all(Value::is_f64),
         "{ratios:?}"
     );
 }
