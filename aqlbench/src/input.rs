@@ -24,7 +24,12 @@ impl Limit {
         reason: "the limit for GPU code",
     };
 
-    pub(crate) fn check(self, len: u64) -> Result<()> {
+    const PTX: Self = Self {
+        bytes: 1 << 30,
+        reason: "the limit for PTX",
+    };
+
+    fn check(self, len: u64) -> Result<()> {
         let (bytes, reason) = (HumanBytes(self.bytes), self.reason);
         ensure!(len <= self.bytes, "it is larger than {bytes}, {reason}");
         Ok(())
@@ -56,8 +61,13 @@ pub(crate) fn map(path: &Path, limit: Limit) -> Result<Mmap> {
 }
 
 /// The text of `file`, if it is PTX. Any other file shows by its start, and is not read to its end.
-pub(crate) fn ptx(file: &[u8]) -> Option<Cow<'_, str>> {
+pub(crate) fn ptx(file: &[u8]) -> Result<Option<Cow<'_, str>>> {
     let decode = |bytes| encoding_rs::UTF_8.decode(bytes).0;
     let start = decode(&file[..file.len().min(1 << 20)]);
-    start.contains(".version").then(|| decode(file))
+    let mut words = start.split_whitespace().take_while(|it| !it.contains('\0'));
+    if !words.any(|word| word == ".version") {
+        return Ok(None);
+    }
+    Limit::PTX.check(file.len() as u64)?;
+    Ok(Some(decode(file)))
 }

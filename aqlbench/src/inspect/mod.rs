@@ -31,7 +31,7 @@ pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {
 fn show(file: &[u8], report: &mut Report) -> Result<()> {
     match Reader::new(file).objects() {
         Err(error @ Error::Unrecognized) => {
-            let text = input::ptx(file).with_context(|| format!("not PTX, and {error}"))?;
+            let text = input::ptx(file)?.with_context(|| format!("not PTX, and {error}"))?;
             let outline = Outline::read(&text).context("it is cut short, or is not 64-bit PTX")?;
             ptx::show(&outline, report);
         }

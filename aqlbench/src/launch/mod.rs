@@ -133,7 +133,7 @@ impl KernelOptions {
                 AgentKind::Amd => Program::new().amdgpu(&contents),
                 AgentKind::Cuda if is_cubin_or_fatbin(&contents) => Program::new().cubin(&contents),
                 AgentKind::Cuda => {
-                    text = input::ptx(&contents).context(
+                    text = input::ptx(&contents)?.context(
                         "an NVIDIA GPU needs PTX, a cubin or a fatbin; compile with `nvcc -ptx`",
                     )?;
                     Program::new().ptx(&text)

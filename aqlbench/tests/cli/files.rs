@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
+use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
@@ -82,7 +83,7 @@ fn pipes_carry_input_and_output() {
                 --arg in:/dev/stdin in:two out:/dev/stderr:4 u32:1";
     shell.write("two", 2_f32.to_le_bytes());
     let (reader, mut writer) = std::io::pipe().unwrap();
-    std::io::Write::write_all(&mut writer, &1.5_f32.to_le_bytes()).unwrap();
+    writer.write_all(&1.5_f32.to_le_bytes()).unwrap();
     drop(writer);
     let output = shell.command(line).stdin(Stdio::from(reader)).output();
     assert_eq!(output.unwrap().stderr, 3.5_f32.to_le_bytes());
@@ -156,8 +157,14 @@ fn a_name_need_not_be_utf8() {
 #[test]
 fn a_large_wrong_file_is_refused_in_little_memory() {
     let shell = Shell::new();
-    for (name, len) in [("wrong", 1200 << 20), ("huge", 1 << 42)] {
-        let sparse = File::create(shell.0.path().join(name)).unwrap();
+    for (name, start, len) in [
+        ("wrong", "", 1200 << 20),
+        ("archive", "lib.so\0 .version ", 1000 << 20),
+        ("long.ptx", ".version 8.0\n", 1200 << 20),
+        ("huge", "", 1 << 42),
+    ] {
+        let mut sparse = File::create(shell.0.path().join(name)).unwrap();
+        sparse.write_all(start.as_bytes()).unwrap();
         sparse.set_len(len).unwrap();
     }
     let array = format!("[{}0]", "0,".repeat(8 << 20));
@@ -167,6 +174,8 @@ fn a_large_wrong_file_is_refused_in_little_memory() {
     shell.write("bloated", format!(r#"{{{ours},"machine":{array}}}"#));
     for (line, cause) in [
         ("inspect wrong".into(), "cannot inspect wrong"),
+        ("inspect archive".into(), "not PTX"),
+        ("inspect long.ptx".into(), "larger than 1.00 GiB"),
         ("inspect huge".into(), "larger than 8.00 GiB"),
         ("inspect /dev/zero".into(), "it is a device"),
         (format!("{COUNT} in:huge"), "the agent has free"),
