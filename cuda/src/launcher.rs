@@ -15,7 +15,7 @@ use crate::kernel::Kernel;
 use crate::ptx::prologue::GridParameter;
 use crate::serve::{Place, Served};
 use crate::transfer;
-use crate::work::{Signal, Work};
+use crate::work::{Signal, Work, is_ragged};
 use aql_packets::{DeviceAddress, KernelDispatch, SignalBlock};
 use aql_queue::Consumer;
 use std::collections::VecDeque;
@@ -57,7 +57,7 @@ pub(crate) fn serve(queue: &Served, driver: &Current<'_>, ring: Consumer<'_>) ->
         pointers: Vec::new(),
     };
     let served = launcher.take_packets().and(launcher.end_run());
-    queue.wait_for(|| {
+    queue.wait_for(false, || {
         launcher.complete_finished()?;
         // SAFETY: the stream is live. A failure can leave work on it that no event follows.
         let is_idle =
@@ -100,7 +100,7 @@ impl Launcher<'_> {
     fn take_packets(&mut self) -> Result<(), Fault> {
         let queue = self.queue;
         while !queue.is_stopping() {
-            queue.wait_for(|| {
+            queue.wait_for(self.started > 0, || {
                 let mut started = 0;
                 while started < BURST && self.start_next()? {
                     started += 1;
@@ -242,7 +242,7 @@ impl Launcher<'_> {
     /// The dispatch must have been checked, and be sound to run.
     unsafe fn launch(&mut self, kernel: &Kernel, dispatch: &KernelDispatch) -> Result<(), Error> {
         let arguments = self.arguments(dispatch.kernarg, kernel.argument_size() as usize)?;
-        let grid = GridParameter::of(dispatch);
+        let grid = GridParameter::of(dispatch, is_ragged(dispatch));
         let own = kernel
             .parameters()
             .iter()

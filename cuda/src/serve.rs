@@ -103,8 +103,12 @@ impl Served {
 
     /// Polls `ready` until it gives something or the GPU has faulted: for a millisecond without
     /// pause, and then between naps of a sixty-fourth of the time waited.
+    ///
+    /// While a kernel `is_running` it polls for four, since even the shortest nap would add over 5%
+    /// to a kernel of one.
     pub(crate) fn wait_for<T>(
         &self,
+        is_running: bool,
         mut ready: impl FnMut() -> Result<Option<T>, Fault>,
     ) -> Result<T, Fault> {
         let (began, mut outcome) = (Instant::now(), None);
@@ -112,7 +116,11 @@ impl Served {
             outcome = ready().transpose();
             outcome.is_some()
         };
-        self.pace.wait_until(
+        let pace = Pace {
+            poll_time: self.pace.poll_time * if is_running { 4 } else { 1 },
+            ..self.pace
+        };
+        pace.wait_until(
             poll,
             || began.elapsed(),
             |waited, nap, _| {

@@ -91,7 +91,7 @@ fn check_shape(
 }
 
 /// Whether some work-items of the last workgroups lie beyond the grid.
-fn is_ragged(dispatch: &KernelDispatch) -> bool {
+pub(crate) fn is_ragged(dispatch: &KernelDispatch) -> bool {
     (0..3).any(|axis| !dispatch.grid[axis].is_multiple_of(dispatch.workgroup[axis].into()))
 }
 

@@ -99,7 +99,7 @@ impl Resident {
         let (blocks, leave) = (&queue.services.gpu.blocks, self.ring.leave());
         let mut last_ran: Option<Instant> = None;
         loop {
-            let next = queue.wait_for(|| {
+            let next = queue.wait_for(false, || {
                 // A timeout beyond one stay is made up of several.
                 let timeout = *lock(&self.all.idle_timeout);
                 let stays =
@@ -115,7 +115,7 @@ impl Resident {
             }
             let image = self.image(&queue.services, next.as_ref());
             let image = image.map_err(|error| queue.fault_of(driver, error))?;
-            let present = queue.wait_for(|| Ok(blocks.admit(leave)))?;
+            let present = queue.wait_for(false, || Ok(blocks.admit(leave)))?;
             let first = self.ring().read_index();
             self.run_block(queue, driver, &image)?;
             drop(present);

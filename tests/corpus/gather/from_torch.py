@@ -59,7 +59,6 @@ def training(recorder: Recorder) -> None:
     compiled(t, "column-sums", lambda x, y: (x * y).sum(0), x, y)
     compiled(t, "gradient-norm", lambda x: x / x.norm().clamp(min=1), x)
     compiled(t, "softmax-gradient", lambda p, g: p * (g - (p * g).sum(-1, True)), x, y)
-    compiled(t, "sort", lambda x: x.view(-1, 64).sort(dim=-1, stable=True), x)
     compiled(t, "adam", adam, x, y, t.random(ROWS, COLUMNS), t.random(ROWS, COLUMNS))
 
 

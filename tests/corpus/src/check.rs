@@ -48,7 +48,7 @@ fn after_its_inputs(agent: &Agent, case: &Case, kernel: &Kernel, copy: &Kernel) 
         let arguments = (input, buffer, 1u32, 0u32, input.len() as u32);
         batch.push(copy, Grid::linear(input.len(), 256), arguments)?;
     }
-    batch.push(kernel, case.launch(), &case.arguments(&mut buffers))?;
+    batch.push(kernel, case.launch(), case.arguments(&mut buffers))?;
     let mut queue = agent.queue_builder().timeout(TIMEOUT).build()?;
     queue.prepare(kernel)?;
     // SAFETY: the copies keep to their lengths, and plain CUDA ran the kernel on these inputs.
@@ -67,7 +67,7 @@ fn on_a_resident_queue(agent: &Agent, case: &Case, kernel: &Kernel) -> Result<Re
     let mut queue = options.build()?;
     let launched = queue.prepare(kernel).and_then(|()| {
         // SAFETY: plain CUDA ran the kernel on these inputs.
-        unsafe { queue.launch(kernel, case.launch(), &case.arguments(&mut buffers)) }
+        unsafe { queue.launch(kernel, case.launch(), case.arguments(&mut buffers)) }
     });
     match launched {
         Err(Error::Launch {

@@ -87,31 +87,42 @@ impl Race<'_> {
             attribute_count: case.cooperative.into(),
         };
 
-        let mut times = [Vec::new(), Vec::new()];
-        for _ in 0..ROUNDS {
-            let start = Instant::now();
-            for _ in 0..LAUNCHES {
+        let mut ours = |launches: u32| {
+            for _ in 0..launches {
                 // SAFETY: plain CUDA ran the kernel on these inputs, and it is repeatable.
                 unsafe { self.queue.launch(&kernel, case.launch(), &arguments) }?;
             }
-            self.queue.wait_idle()?;
-            let middle = Instant::now();
-            // SAFETY: likewise; there is a pointer to each parameter, and the stream is live.
-            unsafe {
-                for _ in 0..LAUNCHES {
-                    let none = ptr::null_mut();
-                    driver.cuLaunchKernelEx(&config, function, pointers.as_mut_ptr(), none)?;
-                }
-                driver.cuStreamSynchronize(self.stream)?;
+            Ok(self.queue.wait_idle()?)
+        };
+        // SAFETY: likewise; there is a pointer to each parameter, and the stream is live.
+        let mut cuda = |launches: u32| unsafe {
+            for _ in 0..launches {
+                driver.cuLaunchKernelEx(
+                    &config,
+                    function,
+                    pointers.as_mut_ptr(),
+                    ptr::null_mut(),
+                )?;
             }
-            times[1].push(middle.elapsed());
-            times[0].push(middle - start);
+            Ok(driver.cuStreamSynchronize(self.stream)?)
+        };
+        let mut times = [Vec::new(), Vec::new()];
+        for _ in 0..ROUNDS {
+            times[0].push(time_of_each(&mut ours)?);
+            times[1].push(time_of_each(&mut cuda)?);
         }
         Ok(times.map(|mut times| {
             times.sort();
-            times[ROUNDS / 2] / LAUNCHES
+            times[ROUNDS / 2]
         }))
     }
+}
+
+/// One launch comes first, so that waking up after the other side's turn is not counted.
+fn time_of_each(mut run: impl FnMut(u32) -> Result<()>) -> Result<Duration> {
+    run(1)?;
+    let start = Instant::now();
+    run(LAUNCHES).map(|()| start.elapsed() / LAUNCHES)
 }
 
 /// The case's kernel as the driver loads it, with no edit of ours.

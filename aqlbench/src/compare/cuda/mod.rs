@@ -51,7 +51,7 @@ const COPIES: u64 = 8;
 const COPIED: u32 = 0x1234_5678;
 const LOADED_MODULES: usize = 200;
 /// Lets a module be unloaded before the next is timed.
-const AFTER_UNLOADING: Duration = Duration::from_millis(2);
+const AFTER_UNLOADING: Duration = Duration::from_millis(5);
 
 pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result<()> {
     let (module, peers) = (agent.load(&aql_kernels::program())?, Peers::new(agent)?);
