@@ -23,7 +23,19 @@ macro_rules! at_each_level {
 pub(crate) use at_each_level;
 
 at_each_level!(
-    saxpy, math, halves, lanes, calls, variables, printf, assert, malloc, grid_sync
+    saxpy,
+    math,
+    cosine,
+    halves,
+    lanes,
+    votes,
+    calls,
+    variables,
+    printf,
+    assert,
+    small_blocks,
+    large_blocks,
+    grid_sync
 );
 
 fn compute(level: &str) -> Code {
@@ -47,6 +59,13 @@ fn saxpy(level: &str) {
 
 fn math(level: &str) {
     assert_math(&compute(level));
+}
+
+fn cosine(level: &str) {
+    let input: Vec<f32> = (0..64).map(|i| (i * i) as f32).collect();
+    let line = "cosine --grid 64 --workgroup 64 --arg in:a out:out:256";
+    let ran = compute(level).run(line, &[bytes(&input)]);
+    assert_close(&ran.file("out"), input.iter().map(|&x| f64::from(x).cos()));
 }
 
 fn halves(level: &str) {
@@ -75,13 +94,19 @@ fn lanes(level: &str) {
     };
     assert_eq!(run("sum", 4), [127 * 64]);
     assert_eq!(
-        run("votes", 1536),
-        (0..128).flat_map(|i| [43, 1, i ^ 5]).collect::<Vec<_>>()
+        run("swaps", 512),
+        (0..128).map(|i| i ^ 5).collect::<Vec<_>>()
     );
     assert_eq!(
         run("tiles", 32),
         (0..8).map(|tile| 256 * tile + 120).collect::<Vec<_>>()
     );
+}
+
+fn votes(level: &str) {
+    let line = "votes --grid 128 --workgroup 128 --arg in:a out:out:1024";
+    let ran = compile(&format!("votes.hip {level}")).run(line, &[bytes(&ramp())]);
+    assert_eq!(ran.file::<i32>("out"), [43, 1].repeat(128));
 }
 
 fn calls(level: &str) {
@@ -154,10 +179,15 @@ fn assert(level: &str) {
     }
 }
 
-fn malloc(level: &str) {
+/// `new` and `delete`, which the device library serves from slabs.
+fn small_blocks(level: &str) {
     let ran = services(level).run("lists --grid 64 --workgroup 64 --arg out:out:256", &[]);
     let sum = |id: u32| (0..=id % 3).map(|i| id + i).sum::<u32>();
     assert_eq!(ran.file::<u32>("out"), (0..64).map(sum).collect::<Vec<_>>());
+}
+
+/// `malloc` and `free`, which the host serves.
+fn large_blocks(level: &str) {
     for words in [5000, 1 << 20] {
         let line = format!("large_block --grid 1 --workgroup 1 --arg out:out:4 u32:{words}");
         assert_eq!(services(level).run(&line, &[]).file::<u32>("out"), [42]);

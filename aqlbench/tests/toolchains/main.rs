@@ -6,7 +6,7 @@
 //! | `AQL_TEST_TOOLCHAINS` | the folder that `.ci/toolchains` prints |
 //! | `AQL_TEST_TARGET` | the GPU; the default is gfx942 |
 //! | `AQL_TEST_EMULATOR` | a command that provides that GPU, in place of the simulator |
-//! | `AQL_TEST_ROCRAND` | rocRAND's library, in place of Debian's |
+//! | `AQL_TEST_ROCRAND` | rocRAND 5.7 for that GPU, in place of Debian 12's library |
 
 mod hip;
 mod opencl;

@@ -3,7 +3,14 @@
 use crate::hip::at_each_level;
 use crate::rig::*;
 
-at_each_level!(math, local_memory, printf, collectives, partial_workgroup);
+at_each_level!(
+    math,
+    histogram,
+    transpose,
+    printf,
+    collectives,
+    partial_workgroup
+);
 
 fn both_versions(level: &str) -> [Code; 2] {
     ["CL1.2", "CL2.0"].map(|version| compile(&format!("portable.cl {level} -cl-std={version}")))
@@ -21,18 +28,22 @@ fn math(level: &str) {
     }
 }
 
-fn local_memory(level: &str) {
+fn histogram(level: &str) {
     let input: Vec<i32> = (0..128).collect();
     for code in both_versions(level) {
-        let run = |line| code.run(line, &[bytes(&input)]).file::<i32>("out");
+        let line = "histogram --grid 128 --workgroup 64 --arg in:a out:out:64";
+        assert_eq!(code.run(line, &[bytes(&input)]).file::<i32>("out"), [8; 16]);
+    }
+}
+
+fn transpose(level: &str) {
+    let input: Vec<i32> = (0..128).collect();
+    let expected: Vec<_> = (0..128).map(|i| i % 8 * 16 + i / 8).collect();
+    for code in both_versions(level) {
+        let line = "transpose --grid 16,8 --workgroup 8,8 --arg in:a out:out:512";
         assert_eq!(
-            run("histogram --grid 128 --workgroup 64 --arg in:a out:out:64"),
-            [8; 16]
-        );
-        let transposed: Vec<_> = (0..128).map(|i| i % 8 * 16 + i / 8).collect();
-        assert_eq!(
-            run("transpose --grid 16,8 --workgroup 8,8 --arg in:a out:out:512"),
-            transposed
+            code.run(line, &[bytes(&input)]).file::<i32>("out"),
+            expected
         );
     }
 }
@@ -56,7 +67,8 @@ fn printf(level: &str) {
 }
 
 fn collectives(level: &str) {
-    let ([_, code], input) = (both_versions(level), (0..128).collect::<Vec<i32>>());
+    let code = compile(&format!("collectives.cl {level} -cl-std=CL2.0"));
+    let input: Vec<i32> = (0..128).collect();
     let ran = code.run(
         "collectives --grid 128 --workgroup 128 --arg in:a out:out:1536",
         &[bytes(&input)],

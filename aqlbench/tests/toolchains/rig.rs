@@ -214,7 +214,7 @@ pub(crate) fn assert_math(code: &Code) {
             x.tanh(),
             1.0 / x.sqrt(),
             x.atan2(3.0),
-            x.cos() / x.sqrt(),
+            x.exp() / x.sqrt(),
         ]
     };
     assert_close(&ran.file("out"), input.iter().flat_map(|&x| row(x.into())));

@@ -29,16 +29,25 @@ fn philox(mut counter: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
 #[test]
 #[ignore = "needs librocrand1"]
 fn philox_gives_its_sequence() {
-    let code = match env::var_os("AQL_TEST_ROCRAND") {
-        Some(library) => Code::read(library.as_ref(), &target()),
+    let (code, distribution) = match env::var_os("AQL_TEST_ROCRAND") {
+        Some(library) => (
+            Code::read(library.as_ref(), &target()),
+            "unsignedint,unsignedint",
+        ),
         // The only GPU that both Debian 12's build and the simulator run.
-        None => Code::read(
-            Path::new("/usr/lib/x86_64-linux-gnu/librocrand.so.1"),
-            "gfx90a",
+        None => (
+            Code::read(
+                Path::new("/usr/lib/x86_64-linux-gnu/librocrand.so.1"),
+                "gfx90a",
+            ),
+            "unsignedint",
         ),
     };
-    let kernel = "generate_kernel<unsignedint,uniform_distribution<unsignedint>>\
-                  (rocrand_host::detail::philox4x32_10_device_engine,unsignedint*,unsignedlong,uniform_distribution<unsignedint>)";
+    let kernel = format!(
+        "generate_kernel<unsignedint,uniform_distribution<{distribution}>>\
+         (rocrand_host::detail::philox4x32_10_device_engine,unsignedint*,unsignedlong,\
+         uniform_distribution<{distribution}>)"
+    );
     // The engine: its counter, the result for that, its key, and how much of the result is used.
     let (key, first) = ([42, 7], philox([0; 4], [42, 7]));
     let engine = [&[0; 4][..], &first, &key, &[0; 2]].concat();

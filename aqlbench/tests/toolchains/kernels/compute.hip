@@ -22,8 +22,10 @@ extern "C" __global__ void math(const float *in, float *out) {
     row[4] = tanhf(x);
     row[5] = rsqrtf(x);
     row[6] = atan2(double(x), 3.0);
-    row[7] = cos(double(x)) / sqrt(double(x));
+    row[7] = exp(double(x)) / sqrt(double(x));
 }
+
+extern "C" __global__ void cosine(const float *in, float *out) { out[global_id()] = cos(double(in[global_id()])); }
 
 extern "C" __global__ void halves(const float *in, float *out) {
     float x = in[global_id()], *row = out + 6 * global_id();
@@ -46,12 +48,7 @@ extern "C" __global__ void sum(const int *in, int *total) {
     if (threadIdx.x < blockDim.x / warpSize) atomicAdd(total, of_wave[threadIdx.x]);
 }
 
-extern "C" __global__ void votes(const int *in, int *out) {
-    int value = in[global_id()], *row = out + 3 * global_id();
-    row[0] = __syncthreads_count(value % 3 == 0);
-    row[1] = __syncthreads_or(value == 7);
-    row[2] = __shfl_xor(value, 5);
-}
+extern "C" __global__ void swaps(const int *in, int *out) { out[global_id()] = __shfl_xor(in[global_id()], 5); }
 
 extern "C" __global__ void tiles(const int *in, int *out) {
     cg::thread_block_tile<16> tile = cg::tiled_partition<16>(cg::this_thread_block());

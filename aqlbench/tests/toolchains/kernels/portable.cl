@@ -6,7 +6,7 @@ kernel void math(global const float *in, global float *out) {
     size_t i = get_global_id(0);
     float x = in[i];
     float8 row = (float8)(sin(x), exp(x), log(x), pow(x, 1.5f), tanh(x), rsqrt(x),
-                          (float)atan2((double)x, 3.0), (float)(cos((double)x) / sqrt((double)x)));
+                          (float)atan2((double)x, 3.0), (float)(exp((double)x) / sqrt((double)x)));
     ((global float8 *)out)[i] = row;
 }
 
@@ -44,18 +44,6 @@ kernel void shapes(void) {
 }
 
 #if __OPENCL_C_VERSION__ >= 200
-global int bias = 5;
-
-static int read_anywhere(const int *pointer) { return *pointer; }
-
-kernel void collectives(global const int *in, global int *out) {
-    size_t i = get_global_linear_id();
-    int value = read_anywhere(&in[i]);
-    out[3 * i] = work_group_reduce_add(value);
-    out[3 * i + 1] = work_group_scan_inclusive_add(value);
-    out[3 * i + 2] = work_group_broadcast(read_anywhere(&value), 3) + bias;
-}
-
 // The last workgroup may be smaller than the others.
 kernel void sizes(global int4 *out) {
     out[get_global_id(0)] = (int4)(get_local_size(0), get_enqueued_local_size(0), get_num_groups(0), get_global_size(0));
