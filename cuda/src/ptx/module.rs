@@ -27,6 +27,8 @@ pub(crate) struct Uses {
     other_ids: bool,
     /// Any register that tells a work-item from others, those included.
     place: bool,
+    /// `%tid.y`.
+    pub(super) rows: bool,
 }
 
 /// A kernel or a device function.
@@ -101,6 +103,7 @@ impl<'t> Function<'t> {
                     self.uses.header_ids |= as_header && stem == "%tid";
                     self.uses.other_ids |= !as_header;
                     self.uses.place = true;
+                    self.uses.rows |= token == "%tid.y";
                 }
                 _ if in_call => self.callees.push(token),
                 _ if token.starts_with("%envreg") => {

@@ -14,9 +14,9 @@ use aql_packets::KernelDispatch;
 pub(crate) struct GridParameter {
     items: [u32; 3],
     dimensions: u32,
-    /// Where the grid ends along y and z, if workgroups are counted as [`STRIDE`] apart.
+    /// Where the grid ends along y and z, if workgroups are counted as [`STRIDE`] apart. All ones
+    /// unless the grid is ragged.
     ends: [u32; 2],
-    is_ragged: u32,
 }
 
 /// No workgroup is longer. With it the prologue need not read their sizes along y and z.
@@ -32,13 +32,12 @@ impl GridParameter {
         Self {
             items: dispatch.grid,
             dimensions: (dispatch.dimensions & 3).into(),
-            ends: [end(1), end(2)],
-            is_ragged: is_ragged.into(),
+            ends: [1, 2].map(|axis| if is_ragged { end(axis) } else { u32::MAX }),
         }
     }
 }
 
-const PARAMETER: &str = ".param .align 4 .b8 aql_grid[28]";
+const PARAMETER: &str = ".param .align 4 .b8 aql_grid[24]";
 
 /// The first compute capability with programmatic dependent launch, and the PTX version for it.
 const DEPENDENT_LAUNCH: (u32, (u32, u32)) = (90, (7, 8));
@@ -101,21 +100,19 @@ fn prologue(module: &Module<'_>, kernel: &Function<'_>, waits: bool) -> String {
     }
     if !module.tolerates_ragged_grids(kernel) {
         // No grid is empty, but the assembler does not know that.
-        text + " setp.eq.u32 %aql_leave, %aql_0, 0; @%aql_leave exit;"
-    } else if module.is_uniform(kernel) {
-        // Such a kernel has no use for a wide grid, and a branch takes long to compile.
-        text + LEAVE_BEYOND_THE_GRID
-    } else {
-        // Without the branch, a wide launch of a short kernel takes 6% longer.
-        format!("{text}{SKIP_UNLESS_RAGGED}{LEAVE_BEYOND_THE_GRID} $aql_body:")
+        return text + " setp.eq.u32 %aql_leave, %aql_0, 0; @%aql_leave exit;";
     }
+    text += " ld.param.u32 %aql_4, [aql_grid+16];";
+    // A branch takes long to compile. But without one, a wide launch of a short kernel takes 6%
+    // longer, for reading ids that it has no other use for.
+    if kernel.uses.rows || module.is_uniform(kernel) {
+        return text + LEAVE_BEYOND_THE_GRID;
+    }
+    text += " setp.eq.u32 %aql_leave, %aql_4, 0xFFFFFFFF; @%aql_leave bra.uni $aql_body;";
+    text + LEAVE_BEYOND_THE_GRID + " $aql_body:"
 }
 
-const SKIP_UNLESS_RAGGED: &str = " ld.param.u32 %aql_6, [aql_grid+24]; \
-    setp.eq.u32 %aql_leave, %aql_6, 0; @%aql_leave bra.uni $aql_body;";
-
-const LEAVE_BEYOND_THE_GRID: &str = " \
-    ld.param.u32 %aql_4, [aql_grid+16]; ld.param.u32 %aql_5, [aql_grid+20]; \
+const LEAVE_BEYOND_THE_GRID: &str = " ld.param.u32 %aql_5, [aql_grid+20]; \
     mov.u32 %aql_6, %ctaid.x; mov.u32 %aql_7, %tid.x; mov.u32 %aql_8, %ntid.x; \
     mad.lo.u32 %aql_6, %aql_6, %aql_8, %aql_7; setp.ge.u32 %aql_leave, %aql_6, %aql_0; \
     mov.u32 %aql_6, %ctaid.y; mov.u32 %aql_7, %tid.y; mad.lo.u32 %aql_6, %aql_6, 1024, %aql_7; \
