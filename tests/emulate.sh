@@ -13,7 +13,7 @@ suite=$(cargo test --manifest-path "$(dirname "$0")/../Cargo.toml" --test suite 
 export AQL_TEST_AGENT=amd AQL_TEST_LAUNCHES="${AQL_TEST_LAUNCHES:-2000}"
 
 passed=0 failed=0
-tests=$("$suite" --list --skip simulated:: --skip cpu:: ${TEST_ARGS:-} | sed -n 's/: test$//p')
+tests=$("$suite" --list --skip simulated:: --skip stand_in:: --skip cpu:: ${TEST_ARGS:-} | sed -n 's/: test$//p')
 for test in $tests; do
     if output=$(timeout "${TEST_SECONDS:-120}" "$@" "$suite" --include-ignored --exact "$test" 2>&1); then
         passed=$((passed + 1))

@@ -7,7 +7,14 @@ use std::process::Command;
 /// Runs this program's other tests, or those of them that `arguments` choose.
 fn run(sim: Sim, arguments: &[&str]) -> Outcome {
     let mut suite = Command::new(env::current_exe().unwrap());
-    suite.args(["--skip", "simulated::", "--skip", "cpu::"]);
+    suite.args([
+        "--skip",
+        "simulated::",
+        "--skip",
+        "stand_in::",
+        "--skip",
+        "cpu::",
+    ]);
     let sim = sim
         .env("AQL_TEST_AGENT", "amd")
         .env("AQL_TEST_LAUNCHES", "5000");
