@@ -136,6 +136,6 @@ fn other_agents_refuse() {
         .unwrap();
     assert_says(
         run(&agent, &empty, together(2, 1), ()),
-        &["cannot be cooperative", "only AMD"],
+        &["cannot be cooperative", "only GPUs"],
     );
 }
