@@ -170,7 +170,9 @@ impl<P: Produce> Reservation<'_, P> {
     /// This must be the reservation's last use.
     #[inline(always)]
     unsafe fn finish(&mut self) {
-        while self.push(Barrier::NOTHING) {}
+        while self.next != self.end {
+            self.push(Barrier::NOTHING);
+        }
         // SAFETY: `first..end` is one claim; all its other slots are written; this runs once.
         unsafe {
             self.producer.memory().write(self.first, &self.held);

@@ -8,6 +8,18 @@ pub use real::*;
 #[cfg(aql_loom)]
 pub use model::*;
 
+/// Raises `word` to `value`. Unlike `fetch_max`, it writes nothing if the word is there already, and
+/// ThreadSanitizer sees what it orders.
+#[inline(always)]
+pub(crate) fn store_max(word: &AtomicU64, value: u64, order: Ordering) {
+    let mut seen = word.load(Ordering::Relaxed);
+    while seen < value
+        && let Err(now) = word.compare_exchange_weak(seen, value, order, Ordering::Relaxed)
+    {
+        seen = now;
+    }
+}
+
 #[cfg(not(aql_loom))]
 mod real {
     use aql_packets::Packet;
@@ -17,18 +29,6 @@ mod real {
     pub(crate) use crossbeam_utils::Backoff;
 
     pub(crate) const LANES: usize = 128;
-
-    /// `fetch_max`, as the loop that x86 compiles it to. ThreadSanitizer does not instrument the
-    /// original, and so reports races on whatever that orders.
-    #[inline(always)]
-    pub(crate) fn store_max(word: &AtomicU64, value: u64, order: Ordering) {
-        let mut seen = word.load(Ordering::Relaxed);
-        while let Err(now) =
-            word.compare_exchange_weak(seen, seen.max(value), order, Ordering::Relaxed)
-        {
-            seen = now;
-        }
-    }
 
     /// The 64 bytes of a ring that hold one packet.
     #[derive(Debug)]
@@ -105,10 +105,6 @@ mod model {
 
     /// Few, because loom tracks every atomic.
     pub(crate) const LANES: usize = 3;
-
-    pub(crate) fn store_max(word: &AtomicU64, value: u64, order: Ordering) {
-        word.fetch_max(value, order);
-    }
 
     /// Backing off changes no outcome, so the models leave it out.
     pub(crate) struct Backoff;

@@ -186,7 +186,7 @@ impl Timeline {
     /// and has the barrier bit. Retiring the batch then looks at no other.
     #[inline]
     pub fn arm_batch(&self, first: PacketIndex, packets: usize) -> DeviceAddress {
-        self.batch_ends[self.capacity.slot(first)].store(first.after(packets).0, Ordering::Relaxed);
+        (self.batch_end(first)).store(first.after(packets).0, Ordering::Relaxed);
         self.arm(first, true)
     }
 
@@ -207,8 +207,7 @@ impl Timeline {
         let is_done = |index| self.signal_at(self.position(laps, index)).value() == 0;
         while next < published.min(goal).min(lap) && is_done(next) {
             // An end left by an earlier lap is behind `next`, and one from a later lap beyond `lap`.
-            let end =
-                PacketIndex(self.batch_ends[self.capacity.slot(next)].load(Ordering::Relaxed));
+            let end = PacketIndex(self.batch_end(next).load(Ordering::Relaxed));
             next = if next < end && end <= lap {
                 end
             } else {
@@ -395,6 +394,12 @@ impl Timeline {
     fn ordered_flag(&self, index: PacketIndex) -> &AtomicBool {
         // SAFETY: there is a flag for every slot.
         unsafe { self.ordered.get_unchecked(self.capacity.slot(index)) }
+    }
+
+    #[inline(always)]
+    fn batch_end(&self, index: PacketIndex) -> &AtomicU64 {
+        // SAFETY: there is one for every slot.
+        unsafe { self.batch_ends.get_unchecked(self.capacity.slot(index)) }
     }
 
     fn quarter(&self) -> u64 {

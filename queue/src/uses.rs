@@ -3,6 +3,9 @@
 use crate::shim::{AtomicU64, LANES, Ordering, store_max};
 use core::{array, fmt, iter};
 
+/// The words in a set of lanes.
+const WORDS: usize = LANES.div_ceil(64);
+
 /// A queue's column in every [`Uses`]. A later queue may take over the lane of an ended one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Lane(u16);
@@ -56,7 +59,7 @@ pub enum Access {
 #[repr(C)]
 pub struct Uses {
     /// A bit for each lane that has ever recorded a use.
-    lanes: [AtomicU64; LANES.div_ceil(64)],
+    lanes: [AtomicU64; WORDS],
     last: [Last; LANES],
 }
 
@@ -95,12 +98,20 @@ impl Uses {
     /// Whether any lane but `lane` has ever recorded a use.
     #[inline(always)]
     pub fn used_beyond(&self, lane: Lane) -> bool {
-        let (word, bit) = Self::position(lane);
-        let others = self.lanes.iter().enumerate().fold(0, |others, (i, lanes)| {
-            let own = if i == word { bit } else { 0 };
-            others | lanes.load(Ordering::Relaxed) & !own
-        });
-        others != 0
+        // Every launch asks, and looking the masks up is quicker than working them out.
+        const OTHERS: [[u64; WORDS]; LANES] = {
+            let (mut masks, mut lane) = ([[!0; WORDS]; LANES], 0);
+            while lane < LANES {
+                let (word, bit) = Uses::position(Lane(lane as u16));
+                masks[lane][word] = !bit;
+                lane += 1;
+            }
+            masks
+        };
+        let words = self.lanes.iter().zip(OTHERS[lane.index()]);
+        words.fold(0, |seen, (word, mask)| {
+            seen | word.load(Ordering::Relaxed) & mask
+        }) != 0
     }
 
     /// For each lane, the latest use that conflicts with `access`. It, and all that came before it

@@ -303,16 +303,15 @@ impl Kernel {
     #[inline(always)]
     fn check_shape(&self, launch: Launch) -> Result<KernelDispatch, LaunchProblem> {
         let (spec, grid) = (&self.0.spec, launch.grid);
-        let within = |sizes: [usize; 3], limit: u32| {
-            let fits = |size: usize| size.wrapping_sub(1) < limit as usize;
-            fits(sizes[0]) && fits(sizes[1]) && fits(sizes[2])
-        };
+        // Once the sizes are in range, their product shows whether any is 0.
         let [width, height, depth] = grid.items;
-        if !within(grid.items, u32::MAX) || (width * height).checked_mul(depth).is_none() {
+        if width | height | depth > u32::MAX as usize
+            || matches!((width * height).checked_mul(depth), None | Some(0))
+        {
             return Err(LaunchProblem::Grid);
         }
         let ([x, y, z], limit) = (grid.workgroup, spec.max_workgroup_size);
-        if !within(grid.workgroup, u16::MAX.into()) || x * y * z > limit as usize {
+        if x | y | z > u16::MAX.into() || !(1..=limit as usize).contains(&(x * y * z)) {
             return Err(LaunchProblem::Workgroup { limit });
         }
         let needed = u64::from(spec.group_size) + u64::from(launch.group_memory);
@@ -489,17 +488,21 @@ impl Kernel {
         );
     }
 
+    /// Whether its argument block goes on after the parameters.
+    #[inline(always)]
+    pub(crate) fn has_hidden_part(&self) -> bool {
+        self.argument_size() > self.0.packed_size
+    }
+
     /// Fills the rest of `block`, after the parameters, for a checked `launch`.
     #[inline(always)]
     pub(crate) fn write_hidden(&self, block: &mut [u8], launch: Launch) {
-        if block.len() > self.0.packed_size {
-            // A fresh copy lets the compiler keep the launch in registers when this branch is not taken.
-            let grid = Grid {
-                dimensions: launch.grid.dimensions,
-                ..Grid::new(launch.grid.items, launch.grid.workgroup)
-            };
-            self.describe_launch(block, grid, launch.group_memory, launch.cooperative);
-        }
+        // A fresh copy lets the compiler keep the launch in registers on the paths that skip this.
+        let grid = Grid {
+            dimensions: launch.grid.dimensions,
+            ..Grid::new(launch.grid.items, launch.grid.workgroup)
+        };
+        self.describe_launch(block, grid, launch.group_memory, launch.cooperative);
     }
 
     fn describe_launch(

@@ -43,8 +43,10 @@ impl QueueState {
                 // SAFETY: the slot is ours, and the queue was found ready for the kernel.
                 let (block, kernarg) = unsafe { self.block(index, kernel.argument_size()) };
                 kernel.write_parameters(block, arguments);
-                kernel.write_hidden(block, launch);
-                kernel.write_place(block, kernarg, self.descriptor);
+                if kernel.has_hidden_part() {
+                    kernel.write_hidden(block, launch);
+                    kernel.write_place(block, kernarg, self.descriptor);
+                }
                 KernelDispatch { kernarg, ..packet }.into()
             },
         )
