@@ -20,6 +20,14 @@ fn main() -> Result<()> {
         let rows = ["temporaries"];
         report(rows, buffers, || temporaries(&agent, &count, buffers))?;
     }
+    for profiling in [false, true] {
+        let rows = [if profiling {
+            "profiled batch"
+        } else {
+            "plain batch"
+        }];
+        report(rows, 500, || short_batch(&agent, &count, profiling))?;
+    }
     for queues in [2, 8, 30, 120] {
         let packets = packets_for_each_turn(&agent, &count, queues)?;
         println!(
@@ -74,6 +82,20 @@ fn batch(agent: &Agent, count: &Kernel, steps: usize) -> Result<[Duration; 3]> {
         assert_eq!(*buffer.view()?, [1]);
     }
     Ok([push, set, submit])
+}
+
+/// Runs a batch of 500 steps many times, and gives the median time.
+fn short_batch(agent: &Agent, count: &Kernel, profiling: bool) -> Result<[Duration; 1]> {
+    let mut queue = agent.queue_builder().profiling(profiling).build()?;
+    let (mut counter, mut batch) = (agent.buffer::<u32>(1)?, agent.batch());
+    for _ in 0..500 {
+        batch.push(count, Grid::SINGLE, (&mut counter,))?;
+    }
+    // SAFETY: the kernel adds to the one element of its buffer.
+    let mut run = || Ok(timed(|| unsafe { queue.submit(&batch) }?.wait())?.1);
+    let mut times = (0..201).map(|_| run()).collect::<Result<Vec<_>>>()?;
+    times.sort();
+    Ok([times[100]])
 }
 
 /// Allocates, uses and drops buffers while none of their work can run, and then lets it.

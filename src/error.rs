@@ -19,6 +19,10 @@ pub enum Error {
     /// the queue with [`wait_when_full`](crate::QueueBuilder::wait_when_full). As with
     /// [`Wait::Spin`](crate::Wait::Spin), a retry makes one syscall to look for a fault if the
     /// queue has finished nothing for a second.
+    ///
+    /// A queue is also full for work that must wait for another queue, while it has yet to reach its
+    /// waits for three earlier laps of that queue's ring. Three queues that lag so at once can cause
+    /// this for any other. There it is the awaited queue that needs a larger capacity.
     #[error(
         "the queue is full; try again later, or build it with `wait_when_full` or a larger \
          `capacity`"
@@ -295,7 +299,8 @@ pub enum FaultKind {
     Queue,
     /// A kernel trapped, aborted or panicked.
     Kernel,
-    /// The queue was closed or dropped, and its work made no progress for a whole timeout.
+    /// The queue was closed, dropped or given a batch longer than its ring, and its work made no
+    /// progress for a whole timeout.
     Abandoned,
 }
 

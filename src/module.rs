@@ -14,6 +14,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::io::Write;
 use std::sync::Arc;
+use std::time::Duration;
 
 /// A loaded [`Program`]. Its code stays loaded while it, a [`Kernel`] of it or a launch needs it.
 ///
@@ -33,7 +34,7 @@ pub struct Module {
     code: Handle,
     kernels: Vec<(Arc<str>, Result<Kernel>)>,
     globals: Vec<Global>,
-    /// For each global that the host has written whole, the count of lost launches at that time.
+    /// For each global that the host has written whole or accepted, the count of lost launches at that time.
     rewritten: HashMap<DeviceAddress, u64>,
 }
 
@@ -145,16 +146,39 @@ impl Module {
     ///
     /// As [`write_global`](Self::write_global), for the name and the range. If one of the module's
     /// launches never finished, it may have been meant to write the global: that gives
-    /// [`Error::Fault`] until the global has been written whole.
+    /// [`Error::Fault`] until it has been written whole, or [accepted](Self::accept_contents).
     pub fn read_global<T: Pod>(&self, name: &str, start: usize, to: &mut [T]) -> Result<()> {
+        self.read(name, start, to, WhenBusy::Wait)
+    }
+
+    /// Like [`read_global`](Self::read_global), but says [`Error::Timeout`] after `timeout` in all.
+    pub fn read_global_timeout<T: Pod>(
+        &self,
+        name: &str,
+        start: usize,
+        to: &mut [T],
+        timeout: Duration,
+    ) -> Result<()> {
+        self.read(name, start, to, WhenBusy::WaitFor(timeout))
+    }
+
+    /// Waits for the module's launches, and then lets its globals be read as they are, although
+    /// some launches never finished.
+    pub fn accept_contents(&mut self) -> Result<()> {
+        let lost = (self.code.host_access(Access::Write, WhenBusy::Wait)?).lost_launches();
+        self.rewritten = self.globals.iter().map(|it| (it.address, lost)).collect();
+        Ok(())
+    }
+
+    fn read<T: Pod>(&self, name: &str, start: usize, to: &mut [T], busy: WhenBusy) -> Result<()> {
         let global = self.find_global(name)?;
         let from = element::<T>(global, start, to.len())?;
         // Any launch may write a global, so this waits as a writer does.
-        let access = self.code.host_access(Access::Write, WhenBusy::Wait)?;
+        let access = self.code.host_access(Access::Write, busy)?;
         let made_up_for = self.rewritten.get(&global.address).copied().unwrap_or(0);
         if global.writable && access.lost_launches() > made_up_for {
             let why = "a launch that may write this global never finished; \
-                       write the whole global, or load the program again";
+                       write the whole global, or call `Module::accept_contents`";
             return Err(Fault::new(FaultKind::Abandoned, None, why).into());
         }
         // SAFETY: the range lies within the global, and the module's launches have finished.

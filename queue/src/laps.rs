@@ -4,12 +4,14 @@
 //! so the signal must stay 0 for as long as it takes. To keep the ring going meanwhile, every slot
 //! has several signals, one in each bank, and each lap takes a bank on which nobody waits.
 
-use crate::shim::{AtomicU64, Ordering};
+use crate::shim::{AtomicU64, BANK_BITS, Ordering};
 use crate::{Capacity, PacketIndex};
 
-/// Two for the laps in flight, one for the next, and one for a waiting queue that is stuck.
+/// Two keep the ring going, and the rest are for queues that wait for it and lag behind.
 pub(crate) const BANKS: usize = 1 << BANK_BITS;
-const BANK_BITS: u32 = 2;
+
+/// The most banks that one waiting queue may hold, so that it leaves some for the others.
+pub(crate) const BANKS_FOR_A_LANE: usize = 3;
 
 /// The banks of the two laps that can have unfinished packets, and of the lap after them.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -29,6 +29,7 @@ mod real {
     pub(crate) use crossbeam_utils::Backoff;
 
     pub(crate) const LANES: usize = 128;
+    pub(crate) const BANK_BITS: u32 = 3;
 
     /// The 64 bytes of a ring that hold one packet.
     #[derive(Debug)]
@@ -105,6 +106,7 @@ mod model {
 
     /// Few, because loom tracks every atomic.
     pub(crate) const LANES: usize = 3;
+    pub(crate) const BANK_BITS: u32 = 2;
 
     /// Backing off changes no outcome, so the models leave it out.
     pub(crate) struct Backoff;

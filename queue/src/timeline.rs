@@ -1,6 +1,6 @@
 //! A queue's completion signals: what has finished, what may be reused, and who is asleep.
 
-use crate::laps::{BANKS, Laps, SharedLaps};
+use crate::laps::{BANKS, BANKS_FOR_A_LANE, Laps, SharedLaps};
 use crate::shim::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence, store_max};
 use crate::{Access, Capacity, Lane, PacketIndex, Stamp, Uses};
 use alloc::boxed::Box;
@@ -316,19 +316,32 @@ impl Timeline {
         Some(pending.take_while(move |&index| !core::mem::replace(&mut proven, is_ordered(index))))
     }
 
-    /// Sees to it that the ring can go on while the work armed at `index` is watched, by setting
-    /// spare signals aside. `finished` tells whether another lane has got past a stamp.
+    /// Sees to it that the ring can go on while `lane` watches the work armed at `index`, by setting
+    /// spare signals aside. `finished` tells whether a lane has got past a stamp.
     ///
-    /// Returns false if unfinished watchers hold all the spares. Try again when they, or `index`,
-    /// have finished. A timeline that has no spares needs none, and always says true.
+    /// Returns false if that lane's unfinished watchers hold its share of the spares, or those of
+    /// several lanes hold all of them. Try again when they, or `index`, have finished. A timeline
+    /// that has no spares needs none, and always says true.
     pub fn make_watchable(
         &self,
         index: PacketIndex,
+        lane: Lane,
         finished: impl Fn(Lane, Stamp) -> bool,
     ) -> bool {
+        if self.banks == 1 {
+            return true;
+        }
+        let wanted = self.laps.get().bank(index);
+        let is_held = |&bank: &usize| {
+            let mut watchers = self.watchers[bank].conflicts(Access::Write);
+            bank != wanted && watchers.any(|(by, stamp)| by == lane && !finished(by, stamp))
+        };
+        if (0..BANKS).filter(is_held).count() >= BANKS_FOR_A_LANE {
+            return self.retired() > index;
+        }
         loop {
             let laps = self.laps.get();
-            if self.banks == 1 || laps.moves_on_after(index) {
+            if laps.moves_on_after(index) {
                 return true;
             }
             // Once the following lap has begun, it is too late to choose its bank.

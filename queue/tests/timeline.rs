@@ -209,7 +209,7 @@ fn with_spares_the_ring_goes_on_and_a_watched_signal_stays_0() {
             let mut queue = Queue::with(&mut ring, true);
             queue.run(before);
             let index = at(queue.launch(true).unwrap());
-            assert!(queue.signals.make_watchable(index, |_, _| false));
+            assert!(queue.signals.make_watchable(index, lane(), |_, _| false));
             let watched = queue.signals.watch(index, lane(), Stamp::new(1));
             let signal = DeviceAddress::from_ptr(queue.signals.signal(index));
             assert_eq!(watched, Some(signal));
@@ -228,14 +228,16 @@ fn with_spares_the_ring_goes_on_and_a_watched_signal_stays_0() {
 }
 
 #[test]
-fn watchers_are_refused_while_they_hold_all_the_spares() {
+fn watchers_are_refused_while_their_lane_holds_its_share_of_the_spares() {
     let mut ring = heap_ring(4);
     let mut queue = Queue::with(&mut ring, true);
     let mut watch_a_later_lap = |have_finished: bool| {
         assert_eq!(queue.run(12), 12);
         let index = at(queue.launch(true).unwrap());
         queue.retire();
-        let is_watchable = queue.signals.make_watchable(index, |_, _| have_finished);
+        let is_watchable = queue
+            .signals
+            .make_watchable(index, lane(), |_, _| have_finished);
         if is_watchable {
             queue.signals.watch(index, lane(), Stamp::new(1)).unwrap();
         }

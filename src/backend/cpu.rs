@@ -262,6 +262,10 @@ unsafe impl Engine for Queue {
         Some(Fault::new(kind, None, fault))
     }
 
+    fn stops_with_its_kernel(&self) -> bool {
+        true
+    }
+
     fn stop(&self) -> bool {
         Queue::stop(self, STOP_TIME)
     }

@@ -45,6 +45,11 @@ pub(crate) unsafe trait Engine: Send + Sync {
     /// Learns, before any work, where the queue's own signals are: they only ever go from 1 to 0.
     fn adopt_signals(&self, _signals: Range<DeviceAddress>) {}
 
+    /// Whether a `stop` that failed is only waiting for a kernel, and may be called again.
+    fn stops_with_its_kernel(&self) -> bool {
+        false
+    }
+
     /// Ends the queue, once, whether or not its work has finished, and says whether the device has
     /// surely let go of everything. If not, this and all that the queue could reach is leaked.
     fn stop(&self) -> bool;

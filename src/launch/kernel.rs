@@ -53,6 +53,7 @@ struct Loaded {
     scratch_size: u32,
     /// Whether [`Kernel::check_grid_rules`] has anything to check.
     has_grid_rules: bool,
+    has_hidden_part: bool,
     label: Label,
     name: Arc<str>,
 }
@@ -83,6 +84,7 @@ impl Kernel {
                 || spec.rules.is_some()
                 || spec.required_workgroup.is_some()
                 || spec.workgroups != Workgroups::MayBePartial,
+            has_hidden_part: spec.argument_size > packed_size || spec.hidden.is_some(),
             scratch_size: spec.private_size.div_ceil(1 + u32::from(spec.half_waves)),
             spec,
             agent: code.agent().id(),
@@ -488,10 +490,10 @@ impl Kernel {
         );
     }
 
-    /// Whether its argument block goes on after the parameters.
+    /// Whether its argument block has more to it than the parameters.
     #[inline(always)]
     pub(crate) fn has_hidden_part(&self) -> bool {
-        self.argument_size() > self.0.packed_size
+        self.0.has_hidden_part
     }
 
     /// Fills the rest of `block`, after the parameters, for a checked `launch`.

@@ -95,6 +95,10 @@ unsafe impl Engine for Counted {
         self.engine.adopt_signals(signals);
     }
 
+    fn stops_with_its_kernel(&self) -> bool {
+        self.engine.stops_with_its_kernel()
+    }
+
     fn stop(&self) -> bool {
         self.engine.stop()
     }
@@ -107,8 +111,10 @@ impl CopyQueue {
         let published = AtomicU64::new(0);
         let engine = Arc::new(Counted { engine, published });
         let published = NonNull::from(&engine.published);
+        // Every command has a signal, so those show all the progress that there is.
+        let fetched = Box::new(PacketIndex::default);
         // SAFETY: the count is 0 and is part of the engine.
-        let owner = unsafe { TrackOwner::new(agent, options, engine.clone(), published) }?;
+        let owner = unsafe { TrackOwner::new(agent, options, engine.clone(), published, fetched) }?;
         let ring = CommandRing { copier, engine };
         Ok(Self { ring, owner })
     }
@@ -219,8 +225,7 @@ impl CopyQueue {
     }
 
     fn end(&mut self) -> Result<()> {
-        // Every command has a signal, so those show all the progress that there is.
-        self.owner.close(wait_idle, PacketIndex::default)
+        self.owner.close(wait_idle)
     }
 }
 

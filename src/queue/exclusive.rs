@@ -80,8 +80,10 @@ impl Queue {
     /// # Errors
     ///
     /// - [`Busy`](crate::Error::Busy) if the host holds a conflicting view of one of its buffers.
-    /// - Those of [`launch`](Self::launch). Only a timeout or a fault between the parts of a long
-    ///   batch leaves some of it submitted.
+    /// - Those of [`launch`](Self::launch). Nothing has then been submitted, with one exception.
+    /// - [`Fault`](crate::Error::Fault) if the queue faults between the parts of a long batch, or
+    ///   makes no progress for its whole timeout. The queue is then dead, and the buffers that the
+    ///   batch writes have [lost a write](crate::Buffer#lost-writes).
     ///
     /// # Safety
     ///
@@ -129,9 +131,11 @@ impl Queue {
 
     /// Waits for everything submitted so far, and ends the queue.
     ///
-    /// It waits for as long as packets keep starting or finishing: the
-    /// [timeout](crate::QueueBuilder::timeout) counts from the last that did. If the device cannot
-    /// then be shown to have stopped, whatever the work could reach is leaked.
+    /// It waits for as long as packets keep starting or finishing, here or on a queue that this one
+    /// is waiting for: the [timeout](crate::QueueBuilder::timeout), of 50 ms at least, counts from
+    /// the last that did. A kernel that is running then gets up to 2 s more on the CPU and on NVIDIA,
+    /// where it cannot be interrupted. Until the device has surely stopped, whatever the work could
+    /// reach is neither freed nor usable.
     ///
     /// ```
     /// # let agent = aql::Agent::best()?;

@@ -74,7 +74,7 @@ impl QueueState {
         let parts = starts.map(|start| part(start..batch.len().min(start + size)));
         submitter.submit_batch(batch.resources(), parts, |submitter, part| {
             // SAFETY: the caller trusts the steps, and the queue was found ready for them.
-            unsafe { self.publish_part(submitter, &part) }
+            unsafe { self.publish_part(submitter, part) }
         })
     }
 

@@ -5,7 +5,9 @@ use crate::backend::{Dispatcher, QueueSpec, host_start};
 use crate::error::{Error, LaunchProblem, Result};
 use crate::kinds::MemoryKind;
 use crate::launch::{Kernel, Needs};
-use crate::runtime::{Agent, AgentId, Submitter, Track, TrackOptions, TrackOwner, WaitPolicy};
+use crate::runtime::{
+    Agent, AgentId, Fetched, Submitter, Track, TrackOptions, TrackOwner, WaitPolicy,
+};
 use crate::signal::Signal;
 use crate::sync::{AtomicU64, Ordering};
 use aql_packets::{Barrier, DeviceAddress};
@@ -37,8 +39,10 @@ impl QueueState {
     ) -> Result<(Self, Producer<'static>)> {
         let dispatcher = agent.backend()?.create_queue(spec)?;
         let (engine, published) = (dispatcher.clone(), dispatcher.ring().write_index_word());
+        let reader = dispatcher.clone();
+        let fetched: Fetched = Box::new(move || reader.ring().read_index());
         // SAFETY: the queue is new, and its ring stays mapped while the dispatcher lives.
-        let mut owner = unsafe { TrackOwner::new(agent, options, engine, published) }?;
+        let mut owner = unsafe { TrackOwner::new(agent, options, engine, published, fetched) }?;
         let state = Self {
             agent: agent.id(),
             descriptor: dispatcher.descriptor(),
@@ -93,8 +97,7 @@ impl QueueState {
             barrier = Some(last);
             last.wait_timeout(policy.timeout)
         };
-        let fetched = || self.dispatcher.ring().read_index();
-        self.owner.close(wait_idle, fetched)
+        self.owner.close(wait_idle)
     }
 
     /// Sets the queue up for `kernel`, and waits for earlier work if memory has to be replaced.

@@ -1,6 +1,6 @@
 //! Which work has used a resource, and which of those uses still matter.
 
-use super::lanes;
+use super::lanes::{self, Failure};
 use crate::error::{Fault, Result};
 use crate::sync::{AtomicU64, Ordering};
 use aql_queue::{Access, Lane, Stamp, Uses};
@@ -109,10 +109,22 @@ impl History {
     /// for the writers, or after having the device wait for them.
     #[inline]
     pub(super) fn lost_write(&self) -> Option<&'static Fault> {
-        self.uses.conflicts(Access::Read).find_map(|(lane, stamp)| {
-            let failure = lanes::failure(lane, stamp)?;
-            (!self.is_superseded(lane, stamp)).then_some(&failure.lost_write)
-        })
+        let mut writes = self.uses.conflicts(Access::Read);
+        writes.find_map(|(lane, stamp)| Some(&self.failure(lane, stamp)?.lost_write))
+    }
+
+    /// What left the use at `stamp` unfinished, unless that no longer matters.
+    #[inline]
+    fn failure(&self, lane: Lane, stamp: Stamp) -> Option<&'static Failure> {
+        if self.is_superseded(lane, stamp) || !lanes::has_ended(lane, stamp) {
+            return None;
+        }
+        let failure = lanes::failure(lane, stamp);
+        if failure.is_none() {
+            // It finished, so nobody need wait for it or search the lane's failures for it again.
+            self.mark_superseded(lane, stamp);
+        }
+        failure
     }
 
     /// A number that has grown if, since the last call, a queue has ended before its use finished.
@@ -121,7 +133,7 @@ impl History {
     /// It is for a module's code, whose launches count as reads and yet may write its globals.
     pub(super) fn count_lost_uses(&self) -> u64 {
         for (lane, stamp) in self.uses.conflicts(Access::Write) {
-            if lanes::failure(lane, stamp).is_some() && !self.is_superseded(lane, stamp) {
+            if self.failure(lane, stamp).is_some() {
                 self.lost_uses.fetch_add(1, Ordering::Relaxed);
                 self.mark_superseded(lane, stamp);
             }

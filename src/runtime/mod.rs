@@ -10,8 +10,8 @@
 //!    resources until it has recorded its stamp in them. A batch borrows none, so it keeps the host
 //!    out by counting itself in each (`host_access`).
 //! 2. **A stamp has passed only when the device is done with it** and with all before it on its
-//!    lane: the work has finished, or its queue has been stopped. A queue that cannot be stopped
-//!    keeps its lane for good, and so its stamps never pass.
+//!    lane: the work has finished, or its queue has been stopped. A queue that does not stop
+//!    keeps its lane until it does, and its stamps do not pass before then.
 //! 3. **Memory is freed, reused or lent to the host only when its conflicting uses have passed.**
 //! 4. **A write that passed without finishing is remembered.** Nothing may read the resource, or
 //!    write a part of it, until a later write has replaced all of it (`history`).
@@ -32,6 +32,7 @@ mod import_owner;
 mod label;
 mod lanes;
 mod order;
+mod progress;
 mod reactor;
 mod resource;
 mod signal_pool;
@@ -50,7 +51,7 @@ pub(crate) use label::Label;
 pub(crate) use resource::{Handle, Resource, ResourceId, Touches};
 pub(crate) use signal_pool::SignalPlace;
 pub(crate) use submit::{Ring, Submitter};
-pub(crate) use track::{Track, TrackOptions};
+pub(crate) use track::{Fetched, Track, TrackOptions};
 pub(crate) use track_owner::TrackOwner;
 pub use wait::Wait;
 pub(crate) use wait::WaitPolicy;

@@ -162,13 +162,13 @@ impl<R: Ring> Submitter<'_, R> {
             return Err(Error::OtherAgent);
         }
         loop {
-            if let Some(awaited) = other.watchable_work(index) {
+            if let Some(awaited) = other.watchable_work(index, track) {
                 return Ok(awaited);
             }
             if !self.policy.when_full {
                 return other.check_health().and(Err(Error::Full));
             }
-            let is_ready = || other.watchable_work(index).is_some();
+            let is_ready = || other.watchable_work(index, track).is_some();
             other.wait_until(self.policy, is_ready, || {})?;
         }
     }
@@ -195,17 +195,22 @@ impl<R: Ring> Submitter<'_, R> {
 }
 
 impl Track {
-    /// What a barrier has to name to wait for `index` and all before it.
+    /// What a barrier of `waiter` has to name to wait for `index` and all before it.
     ///
     /// `None` if it cannot be had just now: a thread is in the middle of submitting earlier work,
-    /// or barriers that are stuck on other queues hold all our spare signals.
-    fn watchable_work(&self, index: PacketIndex) -> Option<Awaited> {
-        let mut unfinished = self.timeline.frontier(index)?;
+    /// or barriers that have not run yet hold the spare signals that `waiter` could have.
+    fn watchable_work(&self, index: PacketIndex, waiter: &Track) -> Option<Awaited> {
+        let earlier = &waiter.dependencies[self.lane.index()];
+        let is_new = |&index: &PacketIndex| !earlier.covers(self.stamp(index));
+        let mut unfinished = self.timeline.frontier(index)?.take_while(is_new).fuse();
         let awaited = Awaited {
             work: array::from_fn(|_| unfinished.next()),
             rest: unfinished.next().map(|index| self.stamp(index)),
         };
-        let is_watchable = |index| self.timeline.make_watchable(index, has_stopped_watching);
+        let is_watchable = |index| {
+            self.timeline
+                .make_watchable(index, waiter.lane, has_stopped_watching)
+        };
         let is_ready = awaited.work.into_iter().flatten().all(is_watchable);
         is_ready.then_some(awaited)
     }

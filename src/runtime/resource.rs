@@ -200,9 +200,11 @@ impl Handle {
         }
     }
 
-    /// Waits for all work, and takes the owner out if no other handle exists. This handle must then
+    /// If no other handle exists, waits for all work and takes the owner out. This handle must then
     /// be dropped before the owner is used.
     pub(crate) fn take_import_owner(&mut self) -> Result<ImportOwner> {
+        // In this order: while a batch holds another handle, it can still be submitted.
+        Arc::get_mut(&mut self.resource).ok_or(Error::Busy)?;
         (self.host_access(Access::Write, WhenBusy::Wait)?).check_contents()?;
         let resource = Arc::get_mut(&mut self.resource).ok_or(Error::Busy)?;
         resource

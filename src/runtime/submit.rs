@@ -6,7 +6,7 @@
 //! 4. **Record** the use in each resource.
 //! 5. **Publish** it.
 //!
-//! Only the first two can fail. None makes a syscall, sleeps on a lock or allocates.
+//! Only the first two can fail. Unless they find no room, none makes a syscall, waits or allocates.
 
 use super::completion::Completion;
 use super::host_access::BatchAccess;
@@ -96,30 +96,36 @@ impl<'q, R: Ring> Submitter<'q, R> {
     /// publishes one of its `parts`, and returns an index that passes when the part has finished.
     ///
     /// The host is kept out until the uses are on record, so they can be recorded once, at the end.
-    /// After the first part, a full queue is always waited for.
+    /// After the first part there is no going back: a full queue is waited for while it makes
+    /// progress, and is then given up, so that nobody takes half a batch for all of it.
     pub(crate) fn submit_batch<Part>(
         self,
         touches: &impl Touches,
         parts: impl IntoIterator<Item = Part>,
-        mut publish: impl FnMut(&mut Submitter<'_, R>, Part) -> Result<PacketIndex>,
+        mut publish: impl FnMut(&mut Submitter<'_, R>, &Part) -> Result<PacketIndex>,
     ) -> Result<Completion> {
-        let (track, waiting) = (self.track, self.policy.waiting_when_full());
-        let (mut this, mut last) = (self, None);
+        let (track, brief) = (self.track, self.track.brief_wait());
+        let (mut this, mut parts) = (self, parts.into_iter());
         let _host_kept_out = BatchAccess::announce(touches)?;
         let supersedes = this.order_after_uses(touches)?;
-        let published = parts.into_iter().try_for_each(|part| {
-            last = Some(publish(&mut this, part)?);
-            this.policy = &waiting;
-            Ok(())
+        let Some(first) = parts.next() else {
+            return this.drain();
+        };
+        let first = publish(&mut this, &first)?;
+        this.policy = &brief;
+        let last = parts.try_fold(first, |_, part| {
+            track.while_progressing(|| publish(&mut this, &part))
         });
-        let Some(last) = last else {
-            return published.and_then(|()| this.drain());
+        let Ok(last) = last else {
+            let (fault, never) = track.abandon_batch();
+            Self::record(track, never, touches);
+            return Err(fault.into());
         };
         Self::record(track, last, touches);
         if supersedes {
             track.supersede_uses(last, touches);
         }
-        published.map(|()| track.completion(last))
+        Ok(track.completion(last))
     }
 
     /// Submits a barrier that completes after all earlier work.

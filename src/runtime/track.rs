@@ -28,6 +28,9 @@ pub(crate) struct TrackOptions {
     pub(crate) policy: WaitPolicy,
 }
 
+/// Counts the work that the device has begun, which shows progress within a batch.
+pub(crate) type Fetched = Box<dyn Fn() -> PacketIndex + Send + Sync>;
+
 /// The part of a queue that completions, buffers and other queues consult.
 pub(crate) struct Track {
     pub(super) lane: Lane,
@@ -45,6 +48,9 @@ pub(crate) struct Track {
     pub(super) dependencies: Box<[Dependency]>,
     pub(super) stall: Stall,
     pub(super) fault: OnceLock<Fault>,
+    /// The last stamp of work that was begun and will never be published whole, if there is any.
+    pub(super) torn: AtomicU64,
+    pub(super) fetched: Fetched,
     /// It is declared, and so dropped, before the signals that the device writes.
     pub(super) engine: Arc<dyn Engine>,
     pub(super) signals: Handle,
@@ -61,6 +67,7 @@ impl Track {
         options: TrackOptions,
         engine: Arc<dyn Engine>,
         published: NonNull<AtomicU64>,
+        fetched: Fetched,
     ) -> Result<Self> {
         let capacity = options.capacity;
         let bytes = Timeline::SIGNALS_WITH_SPARES * capacity.get() * size_of::<Signal>();
@@ -87,6 +94,8 @@ impl Track {
             dependencies: Lane::all().map(|_| Dependency::default()).collect(),
             stall: Stall::new(),
             fault: OnceLock::new(),
+            torn: AtomicU64::new(0),
+            fetched,
             engine,
             signals: Handle::new(agent, signals),
         })

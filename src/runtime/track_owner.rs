@@ -2,19 +2,16 @@
 
 use super::agent::Agent;
 use super::lanes::{self, LaneState};
-use super::track::{Track, TrackOptions};
+use super::track::{Fetched, Track, TrackOptions};
 use super::wait::WaitPolicy;
 use crate::backend::{Engine, Memory};
 use crate::error::{Error, Fault, FaultKind, Result};
-use crate::sync::AtomicU64;
-use aql_queue::PacketIndex;
-use std::mem;
+use crate::sync::{AtomicU64, Ordering};
+use aql_queue::{PacketIndex, Stamp};
+use std::mem::{self, ManuallyDrop};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::time::Instant;
-
-/// How many times in one timeout a closing queue is looked at for progress.
-const PROGRESS_CHECKS: u32 = 8;
+use std::thread;
 
 /// A queue's ownership of its [`Track`].
 pub(crate) struct TrackOwner {
@@ -38,9 +35,10 @@ impl TrackOwner {
         options: TrackOptions,
         engine: Arc<dyn Engine>,
         published: NonNull<AtomicU64>,
+        fetched: Fetched,
     ) -> Result<Self> {
         // SAFETY: the caller vouches for `published`.
-        let track = unsafe { Track::new(agent, options, engine.clone(), published) };
+        let track = unsafe { Track::new(agent, options, engine.clone(), published, fetched) };
         let track = Arc::new(track.inspect_err(|_| {
             if !engine.stop() {
                 mem::forget(engine.clone());
@@ -79,11 +77,9 @@ impl TrackOwner {
     /// why some of the work never finished, if that is so. A second call does nothing.
     ///
     /// `wait_idle` waits for all the work in the given way, and may be called again after a timeout.
-    /// `fetched` counts the work that the device has begun, which shows progress within a batch.
     pub(crate) fn close(
         &mut self,
         mut wait_idle: impl FnMut(&Track, &WaitPolicy) -> Result<()>,
-        fetched: impl Fn() -> PacketIndex,
     ) -> Result<()> {
         if mem::replace(&mut self.has_ended, true) {
             return Ok(());
@@ -93,60 +89,71 @@ impl TrackOwner {
             mem::forget(self.arguments.take());
             return Err(Error::Forked);
         }
-        let timeout = track.policy().timeout;
-        let brief = WaitPolicy {
-            timeout: timeout / PROGRESS_CHECKS,
-            when_full: true,
-            ..*track.policy()
-        };
-        let progress = || (track.timeline.retire(PacketIndex::MAX), fetched());
-        let (mut seen, mut since) = (progress(), Instant::now());
-        let fault = loop {
-            match wait_idle(track, &brief) {
-                Ok(()) => break None,
-                Err(Error::Timeout(_)) if progress() != seen => {
-                    (seen, since) = (progress(), Instant::now());
-                }
-                Err(Error::Timeout(_)) if since.elapsed() < timeout => {}
-                Err(_) => break Some(Self::abandon(track)),
-            }
-        };
+        let waited = track.while_progressing(|| wait_idle(track, &track.brief_wait()));
+        let fault = waited.err().map(|_| track.abandon("the queue was dropped"));
         self.stop(fault.clone());
         fault.map_or(Ok(()), |fault| Err(fault.into()))
     }
 
+    /// Stops the device and frees the lane. Until the device has surely stopped, the lane keeps the
+    /// track, and with it all that the queue could reach.
+    fn stop(&mut self, fault: Option<Fault>) {
+        if self.track.engine.stop() {
+            return self.track.release(fault);
+        }
+        let (track, arguments) = (self.track.clone(), ManuallyDrop::new(self.arguments.take()));
+        if track.engine.stops_with_its_kernel() {
+            let finish = move || {
+                while !track.engine.stop() {}
+                track.release(fault);
+                drop(ManuallyDrop::into_inner(arguments));
+            };
+            // Without the thread it is all leaked, which is safe.
+            _ = thread::Builder::new().name("aql-stop".into()).spawn(finish);
+        }
+    }
+}
+
+impl Track {
     /// Marks a queue dead whose work is not going to finish, and returns the cause.
-    fn abandon(track: &Track) -> Fault {
-        let fault = track.fail(track.engine.query_fault().unwrap_or_else(|| {
-            let timeout = track.policy().timeout;
-            let reason =
-                format!("the queue was dropped and its work made no progress for {timeout:?}");
+    fn abandon(&self, occasion: &str) -> Fault {
+        let fault = self.fail(self.engine.query_fault().unwrap_or_else(|| {
+            let timeout = self.policy().timeout;
+            let reason = format!("{occasion} and its work made no progress for {timeout:?}");
             Fault::new(FaultKind::Abandoned, None, reason)
         }));
         // Threads that sleep on the work hold the lane, and would not look again for a while.
-        if let Ok(backend) = track.agent().backend() {
+        if let Ok(backend) = self.agent().backend() {
             backend.wake();
         }
         fault
     }
 
-    /// Stops the device and frees the lane. If the device may not have stopped, the lane keeps the
-    /// track for good, and with it all that the queue could reach.
-    fn stop(&mut self, fault: Option<Fault>) {
-        let track = &*self.track;
-        if !track.engine.stop() {
-            return mem::forget(self.arguments.take());
-        }
-        let unfinished = track.stamp(track.timeline.retire(PacketIndex::MAX));
-        let end = track.stamp(track.published());
-        lanes::release(track.lane, end, fault.map(|fault| (unfinished, fault)));
-        track.agent().free_finished();
+    /// Gives up on a batch of which only a part has been published. Returns the cause, and an index
+    /// that will never finish, at which to record the batch's uses.
+    #[cold]
+    pub(super) fn abandon_batch(&self) -> (Fault, PacketIndex) {
+        // Other threads that found the queue alive cannot publish anything like this much more.
+        const OUT_OF_REACH: usize = 1 << 32;
+        let fault = self.abandon("a batch longer than the ring was being submitted");
+        let never = self.published().after(OUT_OF_REACH);
+        (self.torn).fetch_max(self.stamp(never).get(), Ordering::Relaxed);
+        (fault, never)
+    }
+
+    /// Frees the lane of a queue that has stopped. `fault` is why some of its work never finished.
+    fn release(&self, fault: Option<Fault>) {
+        let unfinished = self.stamp(self.timeline.retire(PacketIndex::MAX));
+        let torn = Stamp::new(self.torn.load(Ordering::Relaxed));
+        let end = self.stamp(self.published()).max(torn);
+        lanes::release(self.lane, end, fault.map(|fault| (unfinished, fault)));
+        self.agent().free_finished();
     }
 }
 
 impl Drop for TrackOwner {
     /// A queue closes itself, so this is left to do only if its set-up failed, before any work.
     fn drop(&mut self) {
-        _ = self.close(|_, _| Ok(()), PacketIndex::default);
+        _ = self.close(|_, _| Ok(()));
     }
 }

@@ -1,7 +1,7 @@
 //! The end of a queue, and what becomes of the work that it had not finished.
 
 use crate::rig::{Gate, MOMENT, RING, Rig, assert_error, assert_says};
-use aql::{Error, FaultKind, Grid, HostBuffer, Queue, Result};
+use aql::{Batch, Buffer, Error, FaultKind, Grid, HostBuffer, Queue, Result};
 use std::fmt::Debug;
 use std::thread;
 use std::time::Duration;
@@ -61,11 +61,73 @@ fn the_timeout_of_a_drop_counts_from_the_last_progress() -> Result<()> {
             rig.launch(&mut queue, "count", Grid::SINGLE, (&mut counter,))?;
         }
     }
+    // This queue makes no progress of its own until the other has finished.
+    let mut copies = rig.agent.queue_builder().timeout(TIMEOUT).build_copy()?;
+    let mut downloaded = rig.agent.host_buffer::<u32>(1)?;
+    copies.copy(&mut downloaded, &counter)?;
     thread::scope(|scope| {
         scope.spawn(|| drop(queue));
+        scope.spawn(|| drop(copies));
         gates.into_iter().for_each(|_| thread::sleep(TIMEOUT / 25));
     });
-    assert_eq!(counter.to_vec()?, [400]);
+    assert_eq!([counter.to_vec()?, downloaded.to_vec()?], [[400]; 2]);
+    Ok(())
+}
+
+/// A batch of 4 rings that counts, and its counter.
+fn long_batch(rig: &Rig) -> Result<(Batch, Buffer<u32>)> {
+    let (mut batch, mut counter) = (rig.agent.batch(), rig.agent.buffer::<u32>(1)?);
+    for _ in 0..4 * RING {
+        batch.push(&rig.kernel("count"), Grid::SINGLE, (&mut counter,))?;
+    }
+    Ok((batch, counter))
+}
+
+#[test]
+fn half_a_batch_is_never_read_as_all_of_it() -> Result<()> {
+    let rig = Rig::new();
+    let ((batch, counter), (mut queue, gate)) = (long_batch(&rig)?, stuck_queue(&rig)?);
+    // SAFETY: the kernel adds to the one element of its buffer.
+    assert!(is_abandoned(&unsafe { queue.submit(&batch) }));
+    // The parts that were published now run.
+    gate.open();
+    assert!(is_abandoned(&counter.to_vec()));
+    assert!(is_abandoned(&queue.close()));
+    assert_lost(counter.to_vec());
+    Ok(())
+}
+
+#[test]
+fn a_long_batch_waits_for_room_while_there_is_progress() -> Result<()> {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    let rig = Rig::new();
+    let (batch, counter) = long_batch(&rig)?;
+    let (mut first, mut queue) = (rig.queue(), rig.options().timeout(TIMEOUT).build()?);
+    let gates = Vec::from_iter((0..30).map(|_| Gate::close(&mut first)));
+    queue.after([first.barrier()?])?;
+    thread::scope(|scope| {
+        scope.spawn(|| gates.into_iter().for_each(|_| thread::sleep(TIMEOUT / 15)));
+        // SAFETY: the kernel adds to the one element of its buffer.
+        unsafe { queue.submit(&batch) }
+    })?;
+    queue.close()?;
+    assert_eq!(counter.to_vec()?, [4 * RING]);
+    Ok(())
+}
+
+#[test]
+fn an_import_is_not_given_back_while_a_batch_can_still_write_it() -> Result<()> {
+    let rig = Rig::new();
+    let (mut queue, mut batch) = (rig.options().timeout(MOMENT).build()?, rig.agent.batch());
+    let mut buffer = rig.agent.import(vec![0_u32])?;
+    batch.push(&rig.kernel("count"), Grid::SINGLE, (&mut buffer,))?;
+    let gate = Gate::close(&mut queue);
+    // SAFETY: the kernel adds to the one element of its buffer.
+    unsafe { queue.submit(&batch) }?;
+    // A timeout would show that it waited first, which a later submission would get past.
+    let refused = buffer.into_inner().unwrap_err();
+    assert!(matches!(refused.error(), Error::Busy), "{refused:?}");
+    gate.open();
     Ok(())
 }
 
@@ -191,6 +253,18 @@ fn a_lost_launch_spoils_its_modules_globals_until_they_are_written() -> Result<(
         module.read_global("accumulator", 0, &mut value)?;
         assert_eq!(value, [5]);
     }
+    let (mut queue, _gate) = stuck_queue(&rig)?;
+    run(&mut queue, true)?;
+    let read = module.read_global_timeout("accumulator", 0, &mut value, MOMENT / 2);
+    assert!(matches!(read, Err(Error::Timeout(limit)) if limit == MOMENT / 2));
+    drop(queue);
+    assert!(is_abandoned(&module.read_global(
+        "accumulator",
+        0,
+        &mut value
+    )));
+    module.accept_contents()?;
+    module.read_global("accumulator", 0, &mut value)?;
     Ok(())
 }
 

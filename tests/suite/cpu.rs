@@ -1,11 +1,12 @@
 //! What only the CPU agent has.
 
-use crate::rig::{assert_says, problem};
+use crate::rig::{MOMENT, assert_says, problem};
 use aql::cpu::{Global, Kernel, Workgroup};
 use aql::packets::{AgentDispatch, BarrierValue, Condition, Packet};
 use aql::{Agent, AgentKind, Grid, LaunchProblem, Program, Result};
+use std::sync::Barrier;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 #[test]
 fn a_closure_is_a_kernel_and_large_arguments_need_prepare() -> Result<()> {
@@ -88,5 +89,31 @@ fn closing_sees_progress_within_a_batch() -> Result<()> {
     unsafe { queue.submit(&batch) }?;
     queue.close()?;
     assert_eq!(counter.to_vec()?, [40]);
+    Ok(())
+}
+
+#[test]
+fn buffers_come_back_when_a_kernel_that_outlasted_its_queue_ends() -> Result<()> {
+    static TURN: Barrier = Barrier::new(2);
+    let agent = Agent::open(AgentKind::Cpu)?;
+    let stay = |_: &Workgroup, _: Global<u32>| (0..2).for_each(|_| _ = TURN.wait());
+    let stay = agent
+        .load(&Program::new().cpu("stay", stay))?
+        .kernel("stay")?;
+    let mut queue = agent.queue_builder().timeout(MOMENT).build()?;
+    let mut buffer = agent.buffer::<u32>(1)?;
+    for _ in 0..2 {
+        // SAFETY: the kernel touches nothing.
+        unsafe { queue.launch(&stay, Grid::SINGLE, (&mut buffer,)) }?;
+    }
+    TURN.wait();
+    assert!(queue.close().is_err());
+    assert!(buffer.write(0, &[1]).is_err() && buffer.is_busy());
+    TURN.wait();
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while buffer.write(0, &[7]).is_err() && Instant::now() < deadline {
+        thread::sleep(MOMENT);
+    }
+    assert_eq!(buffer.to_vec()?, [7]);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! A queue's progress does not depend on the queues that wait for it, nor its cost on their number.
 
 use crate::rig::{Gate, RING, Rig, assert_pending, step};
-use aql::{Agent, AgentKind, Buffer, Error, Grid, Queue, Result};
+use aql::{Agent, AgentKind, Buffer, Error, Grid, Launch, Queue, Result};
 
 /// Runs many laps on `queue`, which would say so if it were full.
 fn run_laps(rig: &Rig, queue: &mut Queue) -> Result<()> {
@@ -54,18 +54,21 @@ fn a_queue_goes_on_however_many_that_waited_for_it_have_faulted() -> Result<()> 
     Ok(())
 }
 
-/// Each lap that it waits for takes spare signals. When they run out, it is the one to be refused.
+/// Each lap that it waits for takes spare signals. When it has had its share, it alone is refused.
 #[test]
 fn a_held_up_queue_that_keeps_waiting_for_another_holds_up_only_itself() -> Result<()> {
     let rig = Rig::new();
     let options = rig.options().wait_when_full(false);
     let (mut queue, mut waiter) = (options.build()?, options.build()?);
+    let mut third = options.build()?;
     let (gate, mut results) = (Gate::close(&mut waiter), Vec::new());
-    for _ in 0..6 {
+    for _ in 0..10 {
         match wait_once(&rig, &mut queue, &mut waiter) {
             Err(Error::Full) => {}
             result => results.push(result?),
         }
+        let result = wait_once(&rig, &mut queue, &mut third)?;
+        assert_eq!(result.to_vec()?, [step(5, 1)]);
         run_laps(&rig, &mut queue)?;
     }
     assert_eq!(results.len(), 3);
@@ -98,5 +101,33 @@ fn queues_that_write_one_buffer_in_turn_wait_only_for_the_last_writer() -> Resul
     assert_pending(queues[5].barrier()?);
     gate.open();
     assert_eq!(counter.to_vec()?, [ROUNDS * 6]);
+    Ok(())
+}
+
+#[test]
+fn a_reader_of_overlapping_launches_waits_for_each_only_once() -> Result<()> {
+    const ITEMS: u64 = 20;
+    let rig = Rig::new();
+    let (mut writer, mut reader) = (rig.queue(), rig.queue());
+    reader.prepare(&rig.kernel("scale_add"))?;
+    let (gate, before) = (Gate::close(&mut writer), reader.ring()?.write_index());
+    let mut results = Vec::new();
+    for _ in 0..ITEMS {
+        let [mut shared, mut result] = rig.pair(1);
+        let overlapping = Launch::new(Grid::SINGLE).barrier(false);
+        rig.launch(
+            &mut writer,
+            "fill",
+            overlapping,
+            (&mut shared, 5_u32, 1_u32),
+        )?;
+        rig.step(&mut reader, &shared, &mut result)?;
+        results.push(result);
+    }
+    assert_eq!(reader.ring()?.write_index().get() - before.get(), 2 * ITEMS);
+    gate.open();
+    for result in results {
+        assert_eq!(result.to_vec()?, [step(5, 1)]);
+    }
     Ok(())
 }

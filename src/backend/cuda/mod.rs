@@ -208,6 +208,10 @@ unsafe impl Engine for Queue {
         self.queue.set_signal_pool(signals);
     }
 
+    fn stops_with_its_kernel(&self) -> bool {
+        true
+    }
+
     fn stop(&self) -> bool {
         self.queue.stop(STOP_TIME)
     }

@@ -143,7 +143,7 @@ fn watched_signal_stays_0_while_spares_are_used() {
         signals.push(&mut producer, true);
         let first = signals.signal(at(0));
         race!(
-            if signals.make_watchable(at(0), |_, _| false) {
+            if signals.make_watchable(at(0), lane(), |_, _| false) {
                 watched = signals.watch(at(0), lane(), Stamp::new(1));
             },
             for index in 0..2 {
@@ -172,11 +172,11 @@ fn watched_bank_is_not_set_aside() {
         let second = signals.signal(at(1));
         run(0);
         signals.push(&mut producer, true).unwrap();
-        assert!(signals.make_watchable(at(1), |_, _| false));
+        assert!(signals.make_watchable(at(1), lane(), |_, _| false));
         race!(watched = signals.watch(at(1), lane(), Stamp::new(1)), {
             run(1);
             signals.retire(at(2));
-            assert!(signals.make_watchable(at(2), |_, _| false));
+            assert!(signals.make_watchable(at(2), lane(), |_, _| false));
         });
         for index in 2..5 {
             signals.push(&mut producer, true).unwrap();
