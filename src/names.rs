@@ -96,7 +96,7 @@ fn without_last_group(name: &str, open: u8, close: u8) -> &str {
 
 /// `names`, the most like `wanted` first.
 pub(crate) fn nearest_first(wanted: &str, names: &[Arc<str>]) -> Vec<Arc<str>> {
-    /// Comparing two identifiers takes the product of their lengths.
+    /// The most characters compared, since the time grows as the product of the two lengths.
     const LONGEST_IDENTIFIER: usize = 128;
     let spell = |name: &str| {
         let source = source_name(split_copy(name).0).to_lowercase();

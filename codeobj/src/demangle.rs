@@ -4,7 +4,7 @@ use std::fmt;
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
-/// A short mangled name can stand for an exponentially long one.
+/// The limit on a result's length, since a short mangled name can expand exponentially.
 const MAX_LENGTH: usize = 64 << 10;
 
 const SUFFIXES: [(&str, &str); 5] = [
@@ -23,7 +23,7 @@ const SUFFIXES: [(&str, &str); 5] = [
 /// assert_eq!(aql_codeobj::demangle("vector_add"), None);
 /// ```
 pub fn demangle(symbol: &str) -> Option<String> {
-    // The library would also take a bare type, and turn a kernel named `f` into `float`.
+    // The demangler also takes a bare type, and would turn a kernel named `f` into `float`.
     if !symbol.starts_with("_Z") {
         return None;
     }

@@ -34,7 +34,8 @@ impl Reach<'_> {
     /// Hashes the function at `entry` and all that it reaches. Gives `None` if that includes
     /// anything that can change, or that cannot be followed.
     pub(crate) fn hash(&self, entry: u64, hasher: &mut impl Hasher) -> Option<()> {
-        // Each part is known by its place in the order of discovery, which copies share.
+        // A reference is hashed as its target's place in the order of discovery, which is the same
+        // in every copy.
         let mut parts = vec![self.part(entry)?];
         let mut places = HashMap::from([(parts[0].start, 0)]);
         let mut next = 0;
@@ -91,7 +92,8 @@ impl Reach<'_> {
                 (!variables.any(changes)).then_some(symbol)
             }
             Err(_) if segment.executable => None,
-            // Literals have no symbol. Too much of what follows can only make copies look unlike.
+            // A literal has no symbol to give its length. Taking too many bytes is safe: at worst,
+            // identical copies are taken to differ.
             Err(next_symbol) => {
                 let rest = offset..next_symbol.min(segment.image.end);
                 let bytes = self.layout.contents(self.file, rest)?;

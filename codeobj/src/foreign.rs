@@ -1,4 +1,4 @@
-//! Files that hold GPU code in a form that cannot be loaded, each with the way out.
+//! Files that hold GPU code in a form that cannot be loaded, and what to do about each.
 
 use crate::error::{Error, unsupported};
 

@@ -9,9 +9,9 @@ use crate::elf::Symbols;
 use crate::error::{Result, excerpt, malformed};
 use crate::image::Layout;
 
-/// Clang gives every source file of HIP a symbol that starts so.
+/// Clang gives every HIP source file a symbol with this prefix.
 const HIP_MARKER: &str = "__hip_cuid_";
-/// What the name of a `__managed__` variable gains to become the symbol of its data.
+/// The suffix of the symbol that holds a `__managed__` variable's data.
 const MANAGED_SUFFIX: &str = ".managed";
 
 /// A device global: a variable in the image that the host can find by name.

@@ -120,7 +120,8 @@ impl Kernel {
         })
     }
 
-    /// Hashes all but its name and its code. Gives `None` if that does not settle what it does.
+    /// Hashes all but the kernel's name and code. Gives `None` if what the kernel does also depends on
+    /// its code object's metadata.
     pub(crate) fn hash_description(&self, hasher: &mut impl Hasher) -> Option<()> {
         let Descriptor {
             group_size,

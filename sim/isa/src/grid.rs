@@ -8,7 +8,7 @@ use crate::{Dispatch, Memory, Progress, Stop, Workgroup};
 /// another workgroup, so the next then starts beside it if there is room.
 #[derive(Debug, Default)]
 pub struct Grid {
-    /// Each has the scratch slots of its place here. Those not running keep their allocations.
+    /// A workgroup's index here chooses its scratch slots. Finished ones are kept for reuse.
     places: Vec<Workgroup>,
     running: Vec<usize>,
     vacant: Vec<usize>,

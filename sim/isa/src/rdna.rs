@@ -105,7 +105,7 @@ impl Machine<'_> {
         } else if word == u32::MAX {
             return Err(Trouble::Exception(ILLEGAL_INSTRUCTION));
         } else if !self.wave.in_trap {
-            // A kernel's registers are not set up as these generations have them.
+            // Only a trap handler may go on, since a kernel's registers are not set up for these GPUs.
             return Err(Trouble::Unknown);
         }
         if word & 0xFE01_FF80 == MOVE {
