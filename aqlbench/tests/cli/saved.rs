@@ -103,3 +103,19 @@ fn other_arguments_get_a_note() {
     shell.write("saved.json", saved.to_string());
     assert!(notes("u32:1").contains("does not record its --arg"));
 }
+
+/// The file is from the release that began `format_version` 1.
+#[test]
+fn a_result_of_format_1_still_loads() {
+    let (shell, text) = (Shell::new(), include_str!("format_1.json"));
+    shell.write("saved.json", text);
+    let saved: Value = serde_json::from_str(text).unwrap();
+    let kernel = "builtin empty --grid 1 --workgroup 1";
+    let report = shell.json(&format!("{AGAIN} {kernel} --agent cpu --threshold 1e15"));
+    assert_eq!(report["baseline"]["rows"][0]["before"], saved["p50_ns"]);
+    let keys = |object: &Value| Vec::from_iter(object.as_object().unwrap().keys().cloned());
+    for pointer in ["", "/machine", "/agent", "/settings", "/rows/0"] {
+        let [then, now] = [&saved, &report].map(|it| keys(it.pointer(pointer).unwrap()));
+        assert!(then.iter().all(|key| now.contains(key)), "{now:?}");
+    }
+}
