@@ -58,15 +58,31 @@ impl QueueState {
     #[inline(always)]
     pub(super) unsafe fn submit_packet(
         &self,
-        producer: impl PacketRing,
+        mut producer: impl PacketRing,
         packet: Packet,
     ) -> Result<PacketIndex> {
         self.owner.alive()?;
-        self.submitter(producer).publish_raw(
-            1,
-            #[inline(always)]
-            |ring, bound| ring.try_fill(1, bound, |slots| _ = slots.push(packet)),
-        )
+        match producer.try_fill(1, PacketIndex::MAX, |slots| _ = slots.push(packet)) {
+            Some(index) => Ok(index),
+            // SAFETY: the caller vouches for the packet.
+            None => unsafe { self.submit_to_full_ring(producer, &[packet]) },
+        }
+    }
+
+    /// Being out of line, this costs a packet that finds room no stores to the stack.
+    ///
+    /// # Safety
+    ///
+    /// The packet must be sound to run.
+    #[cold]
+    #[inline(never)]
+    unsafe fn submit_to_full_ring(
+        &self,
+        producer: impl PacketRing,
+        packet: &[Packet; 1],
+    ) -> Result<PacketIndex> {
+        // SAFETY: the caller vouches for the packet.
+        unsafe { self.submit_packets(producer, packet) }
     }
 
     /// # Safety
