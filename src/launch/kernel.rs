@@ -469,10 +469,17 @@ impl Kernel {
         let Loaded {
             spec, packed_size, ..
         } = &*self.0;
-        let mut offsets = spec
-            .parameters
-            .iter()
-            .map(|parameter| parameter.offset as usize);
+        // The count of a tuple is known when compiling, so one check here spares one for each.
+        let mut count = 0;
+        for_each(
+            arguments,
+            #[inline(always)]
+            |part| count += usize::from(matches!(part.value, Value::Bytes(_) | Value::Address(_))),
+        );
+        let Some(parameters) = spec.parameters.get(..count) else {
+            return;
+        };
+        let mut offsets = parameters.iter().map(|it| it.offset as usize);
         let mut put = |offset: Option<usize>, bytes: &[u8]| {
             if let Some(place) = offset.and_then(|at| block.get_mut(at..at + bytes.len())) {
                 place.copy_from_slice(bytes);
