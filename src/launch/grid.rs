@@ -17,12 +17,11 @@ use aql_packets::{Header, PacketType, Scope};
 /// A grid that is not a multiple of its workgroup is *ragged*. The work-items beyond it do not run,
 /// so the last workgroup is partial, and a workgroup larger than the grid is cut down to it.
 ///
-/// A kernel that [assumes whole workgroups](crate::Kernel::assumes_whole_workgroups) still sees the
-/// workgroup size as asked, and the number of workgroups rounded up. That is right if each work-item
-/// handles only the element of its own index. If it takes several, as in a grid-stride loop over
-/// more elements than the grid has, those of the missing work-items are left out. The launch is
-/// refused if such a kernel has group memory or a required workgroup size; on an NVIDIA GPU also if
-/// it exchanges values within a warp, or came as a cubin or fatbin.
+/// A kernel that [assumes whole workgroups](crate::Kernel::assumes_whole_workgroups) sees every
+/// workgroup as whole, and their number rounded up. That is right if each work-item handles only the
+/// element of its own index, or if the grid is one workgroup that was cut down. Otherwise, as in a
+/// grid-stride loop over more elements than the grid has, those of the missing work-items are left
+/// out. The launch is refused if such a kernel has group memory or a required workgroup size.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     pub(super) dimensions: u16,

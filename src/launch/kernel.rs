@@ -317,7 +317,7 @@ impl Kernel {
             return Err(LaunchProblem::Workgroup { limit });
         }
         let needed = u64::from(spec.group_size) + u64::from(launch.group_memory);
-        let (mut workgroup, mut options) = (grid.cut_workgroup(), 0);
+        let (workgroup, mut options) = (grid.cut_workgroup(), 0);
         if launch.cluster.is_some() && spec.rules.is_none() {
             let reason = "only NVIDIA GPUs have clusters";
             return Err(LaunchProblem::Cluster { reason });
@@ -325,12 +325,13 @@ impl Kernel {
         if self.0.has_grid_rules {
             self.check_grid_rules(grid, needed != 0)?;
             if let Some(rules) = &spec.rules {
-                // There are no hidden arguments to tell the kernel the size that was asked for.
-                if self.assumes_whole_workgroups() {
-                    workgroup = grid.workgroup;
-                }
+                // The rules for whole workgroups go by the size that was asked for.
+                let judged = match self.assumes_whole_workgroups() {
+                    true => grid.workgroup,
+                    false => workgroup,
+                };
                 let [items, workgroup] =
-                    [grid.items, workgroup].map(|[x, y, z]| [x as u32, y as u32, z as u32]);
+                    [grid.items, judged].map(|[x, y, z]| [x as u32, y as u32, z as u32]);
                 options = rules.options(items, workgroup, launch.cluster, launch.cooperative)?;
             }
         }
@@ -526,7 +527,7 @@ impl Kernel {
             return;
         };
         let seen = match self.assumes_whole_workgroups() {
-            true => Grid::covering(grid.items, grid.workgroup),
+            true => Grid::covering(grid.items, grid.cut_workgroup()),
             false => Grid::new(grid.items, grid.cut_workgroup()),
         };
         let shape = Shape {

@@ -11,7 +11,8 @@ fn a_grid_stride_loop_takes_each_element_once() {
         let stride = module.kernel("stride").unwrap();
         assert!(stride.assumes_whole_workgroups());
         let ragged = Grid::linear(1000, 256);
-        for grid in [ragged, Grid::covering([300], [256]), Grid::blocks(3, 64)] {
+        let (small, whole) = (Grid::linear(50, 64), Grid::covering([300], [256]));
+        for grid in [ragged, small, whole, Grid::blocks(3, 64)] {
             let mut counts = agent.buffer::<i32>(1000).unwrap();
             run(&agent, &stride, grid, (&mut counts, 1000u32)).unwrap();
             assert_eq!(counts.to_vec().unwrap(), [1; 1000], "{grid:?}");
@@ -25,7 +26,7 @@ fn a_hip_kernel_sees_the_size_as_asked_and_the_count_rounded_up() {
     simulated(|_| {
         let (agent, module) = load(&compile("partial.hip"));
         let (shape, mut queue) = (module.kernel("shape").unwrap(), agent.queue().unwrap());
-        for (items, seen) in [(50, [1, 64]), (128, [2, 64]), (129, [3, 64])] {
+        for (items, seen) in [(50, [1, 50]), (65, [2, 64]), (128, [2, 64]), (129, [3, 64])] {
             let [mut direct, mut recorded] = [(); 2].map(|()| agent.buffer::<u32>(2).unwrap());
             let (grid, mut batch) = (Grid::linear(items, 64), agent.batch());
             run(&agent, &shape, grid, (&mut direct,)).unwrap();

@@ -239,7 +239,7 @@ fn cuda_sees_whole_workgroups_on_a_ragged_grid_and_only_the_grid_runs() -> Resul
     let kernel = agent.load(&Program::new().ptx(SIZES))?.kernel("k")?;
     assert!(kernel.assumes_whole_workgroups());
     for options in both_kinds(&agent) {
-        for (items, expected) in [(100, 256_001), (700, 256_003)] {
+        for (items, expected) in [(100, 100_001), (700, 256_003)] {
             let mut out = agent.buffer::<u32>(768)?;
             // SAFETY: there is an element for each work-item.
             unsafe {
