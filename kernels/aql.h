@@ -80,7 +80,7 @@ __attribute__((always_inline, convergent)) static inline void aql_barrier(void) 
 
 // For clang as C or CUDA, and for nvcc. The result is ordinary PTX that CUDA can launch too, except
 // that only aql's loader gives meaning to the %envreg registers behind aql_grid_size and aql_hidden.
-// The loader knows a kernel that expects partial workgroups by its reading every id in inline assembly.
+// The loader knows a kernel that expects partial workgroups by the comment after each id that it reads.
 #if defined(__CUDACC__) || defined(__CUDA__)
 #define AQL_KERNEL(name, ...) extern "C" __attribute__((global)) void name(__VA_ARGS__)
 #define AQL_GLOBAL __attribute__((device))
@@ -96,13 +96,14 @@ __attribute__((always_inline, convergent)) static inline void aql_barrier(void) 
 #define AQL_INLINE __attribute__((always_inline, convergent)) static inline
 #endif
 
-#define AQL_REGISTERS(function, x, y, z)                                \
-    AQL_INLINE u32 function(u32 d) {                                    \
-        u32 value;                                                      \
-        if (d == 0) __asm__("mov.u32 %0, %%" x ";" : "=r"(value));      \
-        else if (d == 1) __asm__("mov.u32 %0, %%" y ";" : "=r"(value)); \
-        else __asm__("mov.u32 %0, %%" z ";" : "=r"(value));             \
-        return value;                                                   \
+#define AQL_REGISTER(name, value) __asm__("mov.u32 %0, %%" name "; // aql.h" : "=r"(value))
+#define AQL_REGISTERS(function, x, y, z)         \
+    AQL_INLINE u32 function(u32 d) {             \
+        u32 value;                               \
+        if (d == 0) AQL_REGISTER(x, value);      \
+        else if (d == 1) AQL_REGISTER(y, value); \
+        else AQL_REGISTER(z, value);             \
+        return value;                            \
     }
 AQL_REGISTERS(aql_local_id, "tid.x", "tid.y", "tid.z")
 AQL_REGISTERS(aql_group_id, "ctaid.x", "ctaid.y", "ctaid.z")
@@ -118,7 +119,7 @@ AQL_INLINE struct aql_hidden aql_hidden(void) {
         hidden.remainder[d] = aql_grid_size(d) % aql_group_size(d);
     }
     u32 dimensions;
-    __asm__("mov.u32 %0, %%envreg31;" : "=r"(dimensions));
+    AQL_REGISTER("envreg31", dimensions);
     hidden.dimensions = dimensions;
     return hidden;
 }

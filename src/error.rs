@@ -250,7 +250,7 @@ pub enum LaunchProblem {
     /// A [ragged grid](crate::Grid#ragged-grids), for a kernel that needs whole workgroups.
     #[error(
         "it needs every work-item of a workgroup, and the grid leaves the last one partial; \
-         round the grid up to whole workgroups"
+         round the grid up to whole workgroups (or, if it is PTX of an older aql.h, rebuild it)"
     )]
     RaggedGrid,
     /// This kernel, agent or call has no [cooperative](crate::Launch::cooperative) launches.

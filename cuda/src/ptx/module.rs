@@ -1,10 +1,13 @@
 //! The outline of a PTX file.
 
-use super::text::{Tokens, declared_names, is_name, number, span};
+use super::text::{Tokens, declared_names, is_name, number};
 use std::collections::{HashMap, HashSet};
 
 /// Where kernels/aql.h reads the grid's size along each axis, and then its number of dimensions.
 pub(super) const GRID_REGISTERS: [&str; 4] = ["%envreg28", "%envreg29", "%envreg30", "%envreg31"];
+
+/// What follows each id that kernels/aql.h reads.
+const HEADER_MARK: &str = "; // aql.h";
 
 /// The PTX version and the GPU generation that a file asks for, ordered by how much they ask.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -31,6 +34,17 @@ pub(crate) struct Uses {
     pub(super) rows: bool,
 }
 
+impl Uses {
+    /// Adds what a function that is called uses.
+    fn include(&mut self, called: Self) {
+        self.lanes |= called.lanes;
+        self.grid |= called.grid;
+        self.header_ids |= called.header_ids;
+        self.other_ids |= called.other_ids;
+        self.place |= called.place;
+    }
+}
+
 /// A kernel or a device function.
 #[derive(Debug, Default)]
 pub(crate) struct Function<'t> {
@@ -41,7 +55,7 @@ pub(crate) struct Function<'t> {
     /// Without its braces.
     pub(super) body: &'t str,
     pub(crate) uses: Uses,
-    /// The names in its calls.
+    /// What each of its calls names: a function, an alias or a register.
     callees: Vec<&'t str>,
     /// The tokens that read one of the [`GRID_REGISTERS`], and which.
     pub(super) grid_reads: Vec<(&'t str, usize)>,
@@ -49,12 +63,12 @@ pub(crate) struct Function<'t> {
 }
 
 impl<'t> Function<'t> {
-    /// Reads what follows `.entry` or `.func`. A prototype has no body, and gives `Some(None)`.
-    fn read(tokens: &mut Tokens<'t>) -> Option<Option<Self>> {
+    /// Reads what follows `.entry` or `.func`. The name of a prototype comes back as an `Err`.
+    fn read(tokens: &mut Tokens<'t>) -> Option<Result<Self, &'t str>> {
         let mut function = Self::default();
         loop {
             match tokens.next()? {
-                ";" => return Some(None),
+                ";" => return Some(Err(function.name)),
                 "{" => break,
                 "(" if function.name.is_empty() => drop(tokens.until(")")?),
                 "(" => function.parameters = Some(tokens.until(")")?),
@@ -74,12 +88,12 @@ impl<'t> Function<'t> {
             }
         }
         function.read_body(tokens)?;
-        Some(Some(function))
+        Some(Ok(function))
     }
 
     /// One pass over the tokens, since this is on the path of every load.
     fn read_body(&mut self, tokens: &mut Tokens<'t>) -> Option<()> {
-        let (text, mut depth, mut in_call) = (tokens.0, 1, false);
+        let (text, mut depth) = (tokens.0, 1);
         while depth > 0 {
             let token = tokens.next()?;
             // Most tokens are marks or ordinary registers.
@@ -93,19 +107,24 @@ impl<'t> Function<'t> {
             match token.split_once('.').map_or(token, |(stem, _)| stem) {
                 "{" => depth += 1,
                 "}" => depth -= 1,
-                ";" => in_call = false,
-                "call" => in_call = true,
+                "call" => {
+                    if tokens.skip_if("(") {
+                        tokens.until(")")?;
+                        tokens.skip_if(",");
+                    }
+                    self.callees
+                        .extend(tokens.peek().filter(|target| is_name(target)));
+                }
                 "" => self.has_shared |= token == ".shared",
                 "shfl" | "vote" | "match" | "redux" | "elect" | "mma" | "wmma" | "wgmma"
                 | "ldmatrix" | "stmatrix" | "movmatrix" => self.uses.lanes |= token.contains('.'),
                 stem @ ("%tid" | "%ntid" | "%ctaid") => {
-                    let as_header = opens_inline_assembly(&text[..span(text, token).start]);
+                    let as_header = tokens.0.starts_with(HEADER_MARK);
                     self.uses.header_ids |= as_header && stem == "%tid";
                     self.uses.other_ids |= !as_header;
                     self.uses.place = true;
                     self.uses.rows |= token == "%tid.y";
                 }
-                _ if in_call => self.callees.push(token),
                 _ if token.starts_with("%envreg") => {
                     let register = GRID_REGISTERS.iter().position(|&name| name == token);
                     self.grid_reads.extend(register.map(|which| (token, which)));
@@ -119,18 +138,6 @@ impl<'t> Function<'t> {
     }
 }
 
-/// Whether the last line of `text` is the first of some inline assembly. Compilers mark that, and
-/// kernels/aql.h reads every id with a line of it, where CUDA's own variables use none.
-fn opens_inline_assembly(text: &str) -> bool {
-    // Only near the end, or a file of one long line would take quadratic time.
-    let near = text
-        .get(text.len().saturating_sub(128)..)
-        .unwrap_or_default();
-    near.rsplit('\n')
-        .nth(1)
-        .is_some_and(|line| line.trim() == "// begin inline asm")
-}
-
 /// Everything that a PTX file declares.
 #[derive(Debug, Default)]
 pub(crate) struct Module<'t> {
@@ -141,6 +148,10 @@ pub(crate) struct Module<'t> {
     pub(super) target: &'t str,
     pub(crate) kernels: Vec<Function<'t>>,
     functions: HashMap<&'t str, Function<'t>>,
+    /// The functions that the driver provides, such as `vprintf`.
+    externals: HashSet<&'t str>,
+    /// What a call through a pointer or an alias may reach, which is any function.
+    used_by_any: Uses,
     /// The declaration of each variable in shared memory, by name.
     pub(super) shared: HashMap<&'t str, &'t str>,
     /// The names of the global and constant variables.
@@ -166,11 +177,14 @@ impl<'t> Module<'t> {
                 ".target" => module.target = tokens.next()?,
                 ".address_size" => wide = tokens.next()? == "64",
                 ".entry" => module.kernels.extend(Function::read(&mut tokens)?),
+                ".extern" if tokens.skip_if(".func") => {
+                    module.externals.extend(Function::read(&mut tokens)?.err());
+                }
                 ".func" => {
-                    let function = Function::read(&mut tokens)?;
-                    module
-                        .functions
-                        .extend(function.map(|function| (function.name, function)));
+                    if let Ok(function) = Function::read(&mut tokens)? {
+                        module.used_by_any.include(function.uses);
+                        module.functions.insert(function.name, function);
+                    }
                 }
                 ".global" | ".const" => {
                     let declaration = tokens.until(";")?;
@@ -187,6 +201,8 @@ impl<'t> Module<'t> {
                 _ => {}
             }
         }
+        // A function that only may be called is no proof of how a kernel was written.
+        module.used_by_any.header_ids = false;
         let (major, minor) = module.version.split_once('.')?;
         module.dialect = Dialect {
             version: (number(major)?, number(minor)?),
@@ -200,13 +216,13 @@ impl<'t> Module<'t> {
         let (mut uses, mut seen, mut names) =
             (Uses::default(), HashSet::new(), kernel.callees.clone());
         while let Some(name) = names.pop() {
-            if let Some(function) = self.functions.get(name).filter(|_| seen.insert(name)) {
-                uses.lanes |= function.uses.lanes;
-                uses.grid |= function.uses.grid;
-                uses.header_ids |= function.uses.header_ids;
-                uses.other_ids |= function.uses.other_ids;
-                uses.place |= function.uses.place;
-                names.extend(&function.callees);
+            match self.functions.get(name) {
+                Some(function) if seen.insert(name) => {
+                    uses.include(function.uses);
+                    names.extend(&function.callees);
+                }
+                None if !self.externals.contains(name) => uses.include(self.used_by_any),
+                _ => {}
             }
         }
         uses

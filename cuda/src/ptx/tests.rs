@@ -130,6 +130,45 @@ fn kernels_of_the_header_are_told_from_cuda_and_only_independent_work_items_may_
     assert!(cuda.contains(&("warp_sum", (false, false))));
 }
 
+/// NVIDIA's `cuda::ptx::get_sreg_tid_x` reads an id as the header does, but for the mark.
+#[test]
+fn inline_assembly_alone_does_not_make_a_kernel_one_of_the_header() {
+    for (mark, expected) in [("", false), (" // aql.h", true)] {
+        let ptx = kernel(&format!(
+            ".shared .b8 s[4];\n// begin inline asm\nmov.u32 %r1, %tid.x;{mark}\n// end inline asm\n"
+        ));
+        let module = Module::read(&ptx).unwrap();
+        let kernel = &module.kernels[0];
+        assert_eq!(module.expects_partial_workgroups(kernel), expected);
+        assert_eq!(module.tolerates_ragged_grids(kernel), expected);
+    }
+}
+
+#[test]
+fn a_call_through_a_pointer_or_an_alias_may_reach_any_function() {
+    let functions = ".extern .func (.param .b32 r) vprintf(.param .b64 a);
+        .func hidden() { mov.u32 %r1, %envreg28; shfl.sync.idx.b32 %r1, %r1, 0, 31, -1;
+            mov.u32 %r1, %tid.x; // aql.h
+        }
+        .func plain() { ret; } .func forwards() { call %rd1, (), any; }
+        .func other(); .alias other, hidden;";
+    for (call, reaches) in [
+        ("call (r), \n%rd5, (a), prototype;", true),
+        ("@%p call.uni pointer, (), targets;", true),
+        ("call other;", true),
+        ("call.uni forwards, ();", true),
+        ("call.uni (r), plain, (a);", false),
+        ("call.uni (r), vprintf, (a);", false),
+    ] {
+        let ptx = kernel(call) + functions;
+        let module = Module::read(&ptx).unwrap();
+        let kernel = &module.kernels[0];
+        assert_eq!(module.used_by_callees(kernel).grid, reaches, "{call}");
+        assert_eq!(module.tolerates_ragged_grids(kernel), !reaches, "{call}");
+        assert_eq!(module.is_uniform(kernel), !reaches, "{call}");
+    }
+}
+
 #[test]
 fn no_pasted_load_goes_through_a_cache_that_could_be_stale() {
     let linked =
@@ -255,19 +294,26 @@ fn the_assembler_takes_the_block_with_kernels_in_it() {
     }
 }
 
-/// For each kernel, whether it touches global memory before it has waited for the one before.
+/// For each kernel, whether it touches global or constant memory before it has waited for the one before.
 fn touches_memory_early(machine_code: &str) -> Vec<bool> {
     let kernels = machine_code.split(".section\t.text.").skip(1);
     let starts = kernels
         .filter(|kernel| kernel.contains("STO_CUDA_ENTRY"))
         .map(|kernel| kernel.split("ACQBULK").next().unwrap());
     let accesses = [
-        " LDG", " LD.", " STG", " ST.", " ATOM", " RED", " UTMA", " UBLK",
+        " LDG", " LD.", " STG", " ST.", " ATOM", " RED", " UTMA", " UBLK", "c[0x3]",
     ];
     starts
         .map(|start| accesses.iter().any(|access| start.contains(access)))
         .collect()
 }
+
+/// Kernels that only read constant memory, one for each form of the prologue.
+const CONSTANTS: &str = ".version 7.0\n.target sm_70\n.address_size 64\n.const .u32 gain;
+    .entry uniform() { .reg .b32 %r; ld.const.u32 %r, [gain]; nanosleep.u32 %r; }
+    .entry indexed() { .reg .b32 %r, %i; ld.const.u32 %r, [gain];
+        mov.u32 %i, %tid.x; add.u32 %r, %r, %i; nanosleep.u32 %r; }
+    .entry whole() .reqntid 32 { .reg .b32 %r; ld.const.u32 %r, [gain]; nanosleep.u32 %r; }";
 
 /// `AQL_TEST_PTX` may name more files to check, as `PATH` names folders.
 #[test]
@@ -278,7 +324,8 @@ fn the_assembler_moves_no_load_above_the_wait() {
         .iter()
         .flat_map(std::env::split_paths)
         .map(|path| std::fs::read_to_string(path).unwrap());
-    for ptx in [aql_kernels::PTX.to_owned(), LANGUAGE.to_owned()]
+    for ptx in [aql_kernels::PTX, LANGUAGE, CONSTANTS]
+        .map(String::from)
         .into_iter()
         .chain(more)
     {
@@ -293,5 +340,9 @@ fn the_assembler_moves_no_load_above_the_wait() {
     assert_eq!(
         touches_memory_early(&assemble(LANGUAGE, "sm_90a")),
         [true; 4]
+    );
+    assert_eq!(
+        touches_memory_early(&assemble(CONSTANTS, "sm_90a")),
+        [true; 3]
     );
 }
