@@ -33,6 +33,8 @@ pub struct Module {
     /// Tracks the launches that use `image`, and keeps it for them.
     code: Handle,
     kernels: Vec<(Arc<str>, Result<Kernel>)>,
+    /// See [`Code::copies`].
+    copies: Vec<(Arc<str>, Arc<str>)>,
     globals: Vec<Global>,
     /// For each global that the host has written whole or accepted, the count of lost launches at that time.
     rewritten: HashMap<DeviceAddress, u64>,
@@ -58,6 +60,7 @@ impl Agent {
         let Code {
             image,
             kernels,
+            copies,
             globals,
         } = self.backend()?.load(program)?;
         let image: Arc<dyn Image> = image.into();
@@ -71,6 +74,7 @@ impl Agent {
             kernels: kernels.collect(),
             image,
             code,
+            copies,
             globals,
             rewritten: HashMap::new(),
         })
@@ -114,6 +118,12 @@ impl Module {
     /// needs something that this agent lacks. [`Error::OutOfMemory`] or [`Error::Exhausted`] if a
     /// service cannot be started.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
+        let name = match names::split_copy(name) {
+            (_, Some(_)) if !self.copies.is_empty() => {
+                &find("kernel", name, &self.copies, |(copy, _)| copy)?.1
+            }
+            _ => name,
+        };
         let (_, kernel) = find("kernel", name, &self.kernels, |(name, _)| name)?;
         let kernel = kernel.clone()?;
         kernel.start_services()?;

@@ -13,7 +13,7 @@ pub(crate) fn copy_name(symbol: &str, file: usize) -> Arc<str> {
 }
 
 /// A name without the number of its source file, and that number.
-fn split_copy(name: &str) -> (&str, Option<&str>) {
+pub(crate) fn split_copy(name: &str) -> (&str, Option<&str>) {
     match name.rsplit_once(COPY_MARK) {
         Some((symbol, file)) => (symbol, Some(file)),
         None => (name, None),

@@ -1,7 +1,9 @@
 //! One code object: its kernels, its globals and its image.
 
+use std::collections::HashSet;
 use std::fmt;
 use std::hash::{DefaultHasher, Hasher};
+use std::sync::OnceLock;
 
 use object::LittleEndian as LE;
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
@@ -26,6 +28,8 @@ pub struct CodeObject {
     bundle: usize,
     layout: Layout,
     extents: Extents,
+    /// See [`Reach::targets`].
+    targets: OnceLock<HashSet<u64>>,
     /// An error here stops only loading, so that such an object can still be inspected.
     relocations: Result<Vec<Relocation>>,
     kernels: Vec<Kernel>,
@@ -72,6 +76,7 @@ impl CodeObject {
 
         Ok(Self {
             extents,
+            targets: OnceLock::new(),
             formats,
             relocations,
             bundle,
@@ -147,6 +152,7 @@ impl CodeObject {
             layout: &self.layout,
             extents: &self.extents,
             globals: &self.globals,
+            targets: &self.targets,
         }
     }
 

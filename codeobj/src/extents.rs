@@ -28,6 +28,16 @@ impl Extents {
         Ok(Self(extents))
     }
 
+    /// The symbols, but for those that start inside an earlier one.
+    pub(crate) fn disjoint(&self) -> impl Iterator<Item = &Range<u64>> {
+        let mut end = 0;
+        self.0.iter().filter(move |extent| {
+            let is_apart = extent.start >= end;
+            end = end.max(extent.end);
+            is_apart
+        })
+    }
+
     /// The symbol that holds `offset`, or else where the next one starts.
     pub(crate) fn find(&self, offset: u64) -> Result<Range<u64>, u64> {
         let after = self.0.partition_point(|extent| extent.start <= offset);

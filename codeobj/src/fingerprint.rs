@@ -5,8 +5,10 @@
 //! the hash leaves distances out, and takes in what lies at the end of each.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::CStr;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use crate::extents::Extents;
 use crate::global::Global;
@@ -19,8 +21,6 @@ const ADD: [u32; 2] = [0x8000_ff00, 0x8200_ff00];
 const DESTINATION_SHIFT: u32 = 16;
 /// The two additions lie within this many words of `s_getpc_b64`; gfx12 puts waits between them.
 const SEQUENCE_WORDS: usize = 10;
-/// Unnamed data that starts with this many printable characters and then ends is a C string.
-const SHORTEST_STRING: usize = 4;
 
 /// The parts of a code object that a kernel can reach.
 pub(crate) struct Reach<'a> {
@@ -28,6 +28,8 @@ pub(crate) struct Reach<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) extents: &'a Extents,
     pub(crate) globals: &'a [Global],
+    /// Every address that any function refers to, once that has been needed.
+    pub(crate) targets: &'a OnceLock<HashSet<u64>>,
 }
 
 impl Reach<'_> {
@@ -93,16 +95,30 @@ impl Reach<'_> {
             }
             Err(_) if segment.executable => None,
             // A literal has no symbol to give its length. Taking too many bytes is safe: at worst,
-            // identical copies are taken to differ.
+            // identical copies are taken to differ. So it runs to the next symbol, unless code refers
+            // to the byte after its first zero, as with strings that lie end to end. No other
+            // reference ends it, since code may refer to the middle of a table.
             Err(next_symbol) => {
                 let rest = offset..next_symbol.min(segment.image.end);
-                let bytes = self.layout.contents(self.file, rest)?;
-                let is_text = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
-                let text = bytes.iter().take_while(is_text).count();
-                let is_string = text >= SHORTEST_STRING && bytes.get(text) == Some(&0);
-                Some(offset..offset + if is_string { text + 1 } else { bytes.len() } as u64)
+                let bytes = self.layout.contents(self.file, rest.clone())?;
+                let string = CStr::from_bytes_until_nul(bytes).ok();
+                let next = string.map(|string| offset + string.count_bytes() as u64 + 1);
+                let next = next.filter(|next| self.targets().contains(next));
+                Some(offset..next.unwrap_or(rest.end))
             }
         }
+    }
+
+    fn targets(&self) -> &HashSet<u64> {
+        let of_function = |function: &Range<u64>| {
+            let start = function.start;
+            self.layout.segment(start, 1).filter(|it| it.executable)?;
+            let mut words = words_of(self.layout.contents(self.file, function.clone())?);
+            let distances = take_distances(&mut words)?.into_iter();
+            Some(distances.filter_map(move |distance| start.checked_add_signed(distance)))
+        };
+        let all = || self.extents.disjoint().filter_map(of_function).flatten();
+        self.targets.get_or_init(|| all().collect())
     }
 }
 

@@ -199,7 +199,7 @@ fn copies_of_a_kernel_share_a_fingerprint_only_if_they_do_the_same() {
             );
             only(&run(&build, include_bytes!("fixtures/copies.hip")))
         });
-        assert_eq!(first.kernels().len(), 11);
+        assert_eq!(first.kernels().len(), 14);
         for kernel in first.kernels() {
             let (name, ours) = (kernel.name(), first.fingerprint(kernel));
             let theirs = second.fingerprint(second.kernel(name).unwrap());

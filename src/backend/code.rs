@@ -13,6 +13,8 @@ pub(crate) struct Code {
     pub(crate) image: Box<dyn Image>,
     /// Each kernel by name, or why it cannot run here, which is reported when it is asked for.
     pub(crate) kernels: Vec<(Arc<str>, Result<KernelSpec, Cause>)>,
+    /// Where source files have numbers: each kernel with that of its file, and its name in `kernels`.
+    pub(crate) copies: Vec<(Arc<str>, Arc<str>)>,
     pub(crate) globals: Vec<Global>,
 }
 

@@ -125,6 +125,7 @@ impl Backend for Cpu {
             writable: true,
         });
         Ok(Code {
+            copies: Vec::new(),
             kernels: kernels
                 .map(|((name, kernel), &object)| (name.clone(), Ok(describe(kernel, object))))
                 .collect(),

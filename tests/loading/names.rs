@@ -14,6 +14,11 @@ fn copies_of_a_kernel_are_one_unless_they_differ() {
         assert_eq!(result(&agent, &module, "which@1"), 2);
 
         assert_eq!(result(&agent, &module, "answer<42>"), 42);
+        for copy in ["answer<42>@0", "answer<42>@1", "answer@0"] {
+            assert_eq!(result(&agent, &module, copy), 42);
+        }
+        assert_says(module.kernel("answer@1"), &["ambiguous"]);
+        assert!(module.kernel("answer<7>@0").is_err());
         assert_eq!(result(&agent, &module, "void answer<7>(int *)"), 7);
         assert_says(module.kernel("answer"), &["ambiguous", "<7>", "<42>"]);
         assert_says(

@@ -6,6 +6,7 @@ use super::services::{HostServices, Printer};
 use super::symbols::Symbols;
 use crate::backend::{self, Code, Global, Image};
 use crate::error::{Cause, Error, Result};
+use crate::names::copy_name;
 use crate::program::Program;
 use aql_codeobj::{self as codeobj, CodeObject, Reader, Target};
 use aql_kfd::{self as kfd, Gpu, MemoryKind};
@@ -56,7 +57,7 @@ pub(super) fn load(
     };
     let loader = Loader::new(gpu, services, program);
 
-    let (mut kernels, mut globals) = (Vec::new(), Vec::new());
+    let (mut kernels, mut copies, mut globals) = (Vec::new(), Vec::new(), Vec::new());
     let symbols = Symbols::of(&objects);
     let start = image.memory.address().get();
     let mut next = start;
@@ -71,11 +72,16 @@ pub(super) fn load(
 
         let base = DeviceAddress::new(base);
         let printer = Printer::new(object.printf_formats());
-        let specify = |kernel: &codeobj::Kernel| {
-            let name = symbols.kernel_name(object, kernel)?;
-            Some((name, loader.describe(object, &printer, kernel, base)))
-        };
-        kernels.extend(object.kernels().iter().filter_map(specify));
+        for kernel in object.kernels() {
+            let (name, is_used) = symbols.kernel_name(object, kernel);
+            copies.push((
+                copy_name(kernel.name(), object.bundle_index()),
+                name.clone(),
+            ));
+            if is_used {
+                kernels.push((name, loader.describe(object, &printer, kernel, base)));
+            }
+        }
         image.printers.push(printer);
         globals.extend(object.globals().iter().map(|global| Global {
             name: symbols.global_name(object, global),
@@ -87,6 +93,7 @@ pub(super) fn load(
     Ok(Code {
         image: Box::new(image),
         kernels,
+        copies,
         globals,
     })
 }

@@ -44,11 +44,11 @@ impl<'a> Symbols<'a> {
         }
     }
 
-    /// What `kernel` is looked up by, or `None` if an identical copy stands for it.
-    pub(super) fn kernel_name(&self, object: &CodeObject, kernel: &Kernel) -> Option<Arc<str>> {
+    /// What `kernel` is listed as, and whether this is the copy that is used under that name.
+    pub(super) fn kernel_name(&self, object: &CodeObject, kernel: &Kernel) -> (Arc<str>, bool) {
         match self.kernels[kernel.name()] {
-            Copies::Alike { file } => (file == object.bundle_index()).then(|| kernel.name().into()),
-            Copies::MayDiffer => Some(copy_name(kernel.name(), object.bundle_index())),
+            Copies::Alike { file } => (kernel.name().into(), file == object.bundle_index()),
+            Copies::MayDiffer => (copy_name(kernel.name(), object.bundle_index()), true),
         }
     }
 

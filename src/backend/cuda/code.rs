@@ -21,6 +21,7 @@ pub(super) fn describe(program: aql_cuda::Program, gpu: &DeviceInfo) -> Code {
         writable: true,
     });
     Code {
+        copies: Vec::new(),
         kernels: kernels
             .map(|kernel| (kernel.name().into(), spec(kernel, gpu)))
             .collect(),
