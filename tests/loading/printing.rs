@@ -107,3 +107,15 @@ fn arguments_beyond_the_format_are_ignored() {
         assert_eq!(printed(), "7\n7\n");
     });
 }
+
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
+fn strings_of_whole_words_end_where_they_should() {
+    simulated(|_| {
+        let (agent, module, mut printed) = printing();
+        let say_words = module.kernel("say_words").unwrap();
+        run(&agent, &say_words, Grid::SINGLE, ()).unwrap();
+        let expected = "rows=100 columns=200\nabcd hello 1 wxyz\naxis 1,2,3\nplane 1,2,3\n";
+        assert_eq!(printed(), expected);
+    });
+}

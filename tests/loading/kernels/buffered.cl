@@ -23,5 +23,12 @@ kernel void flood(int count) {
 
 kernel void say_less(int value) { printf("%d\n", value, 2.5f, "unused"); }
 
+kernel void say_words(void) {
+    printf("%s=%d %s=%d\n", "rows", 100, "columns", 200);
+    printf("%s %s %d %s%s\n", "abcd", "hello", 1, "", "wxyz");
+    printf("%s %v3hld\n", "axis", (int3)(1, 2, 3));
+    printf("%s %v3hld\n", "plane", (int3)(1, 2, 3));
+}
+
 // Takes room for a record that it never writes.
 kernel void abandon(void) { __printf_alloc(8); }

@@ -11,6 +11,7 @@ mod listener;
 mod messages;
 mod output;
 mod print_buffer;
+mod readings;
 mod records;
 
 use super::{convert, convert_fault};

@@ -115,8 +115,11 @@ impl PrintBuffer {
                 RECORD_TIMEOUT
             };
             match self.await_record(rest, begun, timeout) {
-                Some((words, Printed { stream, text, .. })) => {
-                    self.output.write(stream, &text);
+                Some((words, printed)) => {
+                    self.output.write(printed.stream, &printed.text);
+                    if printed.is_doubtful {
+                        self.output.notice("that printf may be wrong: the compiler did not mark where a string ends; give the string a printf of its own");
+                    }
                     rest = &rest[words..];
                 }
                 None => {

@@ -7,8 +7,9 @@
 
 use super::format::{Arguments, Words, format, little_endian, until_nul};
 use super::output::Stream;
+use super::readings;
 use std::collections::HashMap;
-use std::slice;
+use std::{iter, slice};
 
 /// The flag of a HIP record that has a hash in place of its format.
 const HASHED: u32 = 2;
@@ -32,6 +33,8 @@ pub(super) struct Printed {
     pub(super) text: Vec<u8>,
     /// Whether the kernel had written all that the text was made from.
     pub(super) is_whole: bool,
+    /// Whether the record can be read in another way too.
+    pub(super) is_doubtful: bool,
 }
 
 impl Formats {
@@ -83,22 +86,17 @@ impl Formats {
         match self {
             Self::OpenCl(signatures) => {
                 let Signature { sizes, format } = signatures.get(&first)?;
-                let print = |terminators| {
-                    let fields = Fields {
-                        bytes,
-                        sizes: sizes.iter(),
-                        terminators,
-                    };
-                    Watched::new(fields, blank).print(Stream::Standard, format)
+                let reading = readings::find(format, sizes, bytes, blank).unwrap_or_default();
+                let fields = Fields {
+                    bytes,
+                    sizes: sizes.iter().enumerate(),
+                    short: &reading.short,
                 };
-                let plain = print(Terminators::Written);
-                if plain.is_whole || !is_settled {
-                    return Some(plain);
-                }
-                let mut others = [Terminators::WhereTextEnds, Terminators::LeftOut]
-                    .into_iter()
-                    .map(print);
-                others.find(|printed| printed.is_whole).or(Some(plain))
+                let mut printed = Watched::new(fields, blank).print(Stream::Standard, format);
+                // Until then, the blank words at the end may yet be written.
+                printed.is_whole &= is_settled || reading.short.is_empty();
+                printed.is_doubtful = reading.has_rival;
+                Some(printed)
             }
             Self::Hip(formats) => {
                 let mut words = Watched::new(Words(bytes), blank);
@@ -154,45 +152,31 @@ fn unescape(mut rest: &[u8]) -> Vec<u8> {
     plain
 }
 
-/// Whether the last word of a string's room holds its end.
-///
-/// LLVM counts a terminator in the room for a string, but writes none if it would take a word of its
-/// own. The later arguments then come a word early, and the record's last word stays blank.
-#[derive(Clone, Copy)]
-enum Terminators {
-    Written,
-    /// It does if it looks like the end of a text.
-    WhereTextEnds,
-    LeftOut,
-}
-
 /// The arguments of an OpenCL record.
 struct Fields<'a> {
     bytes: &'a [u8],
-    sizes: slice::Iter<'a, usize>,
-    terminators: Terminators,
+    sizes: iter::Enumerate<slice::Iter<'a, usize>>,
+    /// The positions of the strings that take a word less than their size.
+    short: &'a [usize],
+}
+
+impl<'a> Fields<'a> {
+    fn take(&mut self) -> Option<&'a [u8]> {
+        let (position, size) = self.sizes.next()?;
+        let unused = size_of::<u32>() * usize::from(self.short.contains(&position));
+        self.bytes.split_off(..size - unused)
+    }
 }
 
 impl Arguments for Fields<'_> {
     fn numbers(&mut self, count: usize) -> Option<&[u8]> {
-        let field = self.bytes.split_off(..*self.sizes.next()?)?;
+        let field = self.take()?;
         // A vector of three takes the room of four.
         Some(&field[..field.len() / count.next_power_of_two() * count])
     }
 
     fn string(&mut self) -> Option<&[u8]> {
-        let room = self.bytes.get(..*self.sizes.next()?)?;
-        let (start, last) = room.split_last_chunk::<4>()?;
-        let is_text = |byte: &u8| !byte.is_ascii_control() || byte.is_ascii_whitespace();
-        let ends_text = last[0] != 0 && last[3] == 0 && until_nul(last).iter().all(is_text);
-        let is_short = !start.is_empty()
-            && match self.terminators {
-                Terminators::Written => false,
-                Terminators::WhereTextEnds => !ends_text,
-                Terminators::LeftOut => true,
-            };
-        let length = if is_short { start.len() } else { room.len() };
-        self.bytes.split_off(..length).map(until_nul)
+        self.take().map(until_nul)
     }
 }
 
@@ -218,6 +202,7 @@ impl<A: Arguments> Watched<A> {
             stream,
             text,
             is_whole: self.is_whole,
+            is_doubtful: false,
         }
     }
 }
@@ -262,26 +247,45 @@ mod tests {
         assert!(!hip(BLANK).unwrap().1);
     }
 
+    /// Every mix of lengths, around numbers that look like text and like its end, laid out as LLVM does.
     #[test]
-    fn a_string_of_whole_words_has_no_terminator() {
-        let [four, e] = [*b"four", *b"e\0\0\0"].map(u32::from_le_bytes);
-        let text = |record: &[u32]| printed("1:3:8:8:4:%s %s %d", record).unwrap();
-        assert_eq!(
-            text(&[1, four, e, four, e, 7]),
-            ("foure foure 7".into(), true)
-        );
-        assert_eq!(
-            text(&[1, four, e, four, 7, BLANK]),
-            ("foure four 7".into(), true)
-        );
-        assert_eq!(
-            text(&[1, four, four, e, 7, BLANK]),
-            ("four foure 7".into(), true)
-        );
-        assert_eq!(
-            text(&[1, four, four, e, BLANK, BLANK]),
-            ("four four 101".into(), true)
-        );
+    fn strings_with_and_without_terminators_are_told_apart() {
+        for case in 0..9 * 9 * 9 * 4 {
+            let number = [0, 100, 0x41_4243, 0x4142_4344_u32][case % 4];
+            let strings = [4, 36, 324].map(|step| &"abcdefgh"[..case / step % 9]);
+            let (mut sizes, mut record, mut expected) = (String::new(), vec![1], String::new());
+            for string in strings {
+                let size = (string.len() + 1).next_multiple_of(4);
+                sizes += &format!("{size}:4:");
+                expected += &format!("{string}={number} ");
+                let word = |text| little_endian(text) as u32;
+                record.extend(string.as_bytes().chunks(4).map(word));
+                record.extend(string.is_empty().then_some(0xFFFF_FF00));
+                record.push(number);
+            }
+            let formats = Formats::parse(&[format!("1:6:{sizes}%s=%d %s=%d %s=%d ").into()]);
+            record.resize(formats.record_size(1).unwrap() / 4, BLANK);
+            let printed = formats.print(&record, BLANK, true).unwrap();
+            assert_eq!(String::from_utf8_lossy(&printed.text), expected);
+            assert!(printed.is_whole && !printed.is_doubtful, "{expected}");
+        }
+    }
+
+    #[test]
+    fn a_vectors_padding_is_not_taken_for_a_missing_terminator() {
+        let [axis, e] = [*b"axis", *b"e\0\0\0"].map(u32::from_le_bytes);
+        let text = |record: &[u32]| printed("1:2:8:16:%s %v3hld", record).unwrap();
+        let short = text(&[1, axis, e, 2, 3, BLANK, BLANK]);
+        assert_eq!(short, ("axis 101,2,3".into(), true));
+        let full = text(&[1, axis, e, 2, 3, 4, BLANK]);
+        assert_eq!(full, ("axise 2,3,4".into(), true));
+
+        // Here the padding is half a word, and the last word may be a value that looks blank.
+        let formats = Formats::parse(&["1:2:8:8:%s %v3hd".into()]);
+        let record = [1, axis, e, BLANK & !0xFFFF | 3, BLANK];
+        let printed = formats.print(&record, BLANK, true).unwrap();
+        assert!(printed.text == b"axis 101,0,3" && printed.is_doubtful);
+        assert!(!formats.print(&record, BLANK, false).unwrap().is_whole);
     }
 
     #[test]
