@@ -1,6 +1,6 @@
 //! OpenCL's buffered `printf`.
 
-use crate::rig::{compile, load, run, simulated};
+use crate::rig::{assert_says, compile, load, run, simulated};
 use aql::{Agent, Grid, Module};
 use std::io::Read;
 
@@ -117,5 +117,17 @@ fn strings_of_whole_words_end_where_they_should() {
         run(&agent, &say_words, Grid::SINGLE, ()).unwrap();
         let expected = "rows=100 columns=200\nabcd hello 1 wxyz\naxis 1,2,3\nplane 1,2,3\n";
         assert_eq!(printed(), expected);
+    });
+}
+
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
+fn linked_files_whose_formats_collide_are_refused() {
+    simulated(|_| {
+        let linked = compile("buffered.cl neighbour.cl -w -cl-std=CL2.0 -fvisibility=protected");
+        let (_, module) = load(&linked);
+        for name in ["say", "say_otherwise"] {
+            assert_says(module.kernel(name), &["colliding ids", "as one file"]);
+        }
     });
 }

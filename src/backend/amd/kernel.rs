@@ -52,7 +52,7 @@ impl<'a> Loader<'a> {
         kernel: &Kernel,
         base: DeviceAddress,
     ) -> Result<KernelSpec, Cause> {
-        if let Some(obstacle) = self.obstacle(object, kernel) {
+        if let Some(obstacle) = self.obstacle(object, printer, kernel) {
             return Err(Cause::new(format!("`{}` {obstacle}", kernel.name())));
         }
         let gfx12 = self.gpu.node().target().version().0 == 12;
@@ -96,7 +96,7 @@ impl<'a> Loader<'a> {
     }
 
     /// Why `kernel` cannot run here, as words that follow its name.
-    fn obstacle(&self, object: &CodeObject, kernel: &Kernel) -> Option<String> {
+    fn obstacle(&self, object: &CodeObject, printer: &Printer, kernel: &Kernel) -> Option<String> {
         if kernel.kernarg_align() > ARGUMENT_ALIGN {
             return Some(format!(
                 "needs its arguments aligned beyond {ARGUMENT_ALIGN} bytes"
@@ -105,6 +105,11 @@ impl<'a> Loader<'a> {
             return Some("needs global constructors, a host service that aql lacks".into());
         } else if self.program.assume_no_host_services {
             return None;
+        } else if printer.has_colliding_formats && lists(kernel, HostService::Printf) {
+            return Some(format!(
+                "may use printf, but its code object was linked from files whose printf formats have \
+                 colliding ids; compile them as one file or load them apart, or {WAIVER}"
+            ));
         }
         let mut atomic_services = [HostService::Hostcall, HostService::Printf].into_iter();
         if let Some(service) = atomic_services.find(|&service| lists(kernel, service))

@@ -51,6 +51,8 @@ pub(super) struct HostServices {
 /// image keeps this, so that it outlives the launches.
 pub(super) struct Printer {
     formats: Vec<Vec<u8>>,
+    /// See [`Formats::collide`].
+    pub(super) has_colliding_formats: bool,
     buffer: OnceLock<Arc<PrintBuffer>>,
 }
 
@@ -58,6 +60,7 @@ impl Printer {
     pub(super) fn new(formats: &[Vec<u8>]) -> Arc<Self> {
         Arc::new(Self {
             formats: formats.to_vec(),
+            has_colliding_formats: Formats::collide(formats),
             buffer: OnceLock::new(),
         })
     }

@@ -11,6 +11,8 @@ use super::readings;
 use std::collections::HashMap;
 use std::{iter, slice};
 
+/// How each of HIP's formats starts.
+const HIP_ID: &[u8] = b"0:0:";
 /// The flag of a HIP record that has a hash in place of its format.
 const HASHED: u32 = 2;
 /// A HIP record holds its strings, so its size has no bound. Few are as large as this.
@@ -40,9 +42,7 @@ pub(super) struct Printed {
 impl Formats {
     pub(super) fn parse(formats: &[Vec<u8>]) -> Self {
         let hip = formats.iter().filter_map(|format| {
-            let mut parts = format
-                .strip_prefix(b"0:0:")?
-                .splitn(2, |&byte| byte == b',');
+            let mut parts = format.strip_prefix(HIP_ID)?.splitn(2, |&byte| byte == b',');
             let hash = u64::from_str_radix(str::from_utf8(parts.next()?).ok()?, 16).ok()?;
             Some((hash, parts.next()?.to_vec()))
         });
@@ -55,6 +55,22 @@ impl Formats {
             ),
             hip => Self::Hip(hip),
         }
+    }
+
+    /// Whether the first word of a record would not tell which of `formats` it has. Each source file
+    /// numbers its own from 1, and a kernel may call into any file that it is linked with.
+    pub(super) fn collide(formats: &[Vec<u8>]) -> bool {
+        let mut seen = HashMap::new();
+        let (hip, open_cl): (Vec<_>, Vec<_>) =
+            formats.iter().partition(|it| it.starts_with(HIP_ID));
+        let is_taken = |&format: &&Vec<u8>| {
+            let id = format
+                .split(|&byte| byte == b':')
+                .next()
+                .map(<[u8]>::to_vec);
+            !hip.is_empty() || *seen.entry(id).or_insert_with(|| format.clone()) != *format
+        };
+        open_cl.iter().any(is_taken)
     }
 
     /// A buffer with less room than this may have turned a record away.
@@ -286,6 +302,23 @@ mod tests {
         let printed = formats.print(&record, BLANK, true).unwrap();
         assert!(printed.text == b"axis 101,0,3" && printed.is_doubtful);
         assert!(!formats.print(&record, BLANK, false).unwrap().is_whole);
+    }
+
+    #[test]
+    fn formats_collide_if_one_id_means_two_things() {
+        for (formats, collide) in [
+            (["1:0:a", "2:0:b"], false),
+            (["1:0:a", "1:0:a"], false),
+            (["0:0:1f,a", "0:0:2e,b"], false),
+            (["1:0:a", "1:0:b"], true),
+            (["1:0:a", "0:0:2e,b"], true),
+        ] {
+            assert_eq!(
+                Formats::collide(&formats.map(Vec::from)),
+                collide,
+                "{formats:?}"
+            );
+        }
     }
 
     #[test]
