@@ -99,8 +99,8 @@ impl QueueBuilder {
     /// down to one for each shader engine on gfx9, and to eight on later GPUs. A launch whose
     /// workgroups then have too many waves is refused.
     ///
-    /// The default is 1 GiB, or a sixteenth of the GPU's memory if that is less, but always enough
-    /// for workgroups of the largest size.
+    /// The default is 1 GiB, or a sixteenth of the GPU's memory if that is less, but more if
+    /// workgroups of the largest size need it. With any budget, a lack of memory means fewer waves.
     pub fn scratch_budget(mut self, bytes: u64) -> Self {
         self.scratch_budget = Some(bytes);
         self

@@ -161,7 +161,8 @@ impl QueueState {
         if needed != 0 && needed > self.dispatcher.scratch_waves() {
             return Err(Error::Invalid(
                 "the queue has scratch for fewer waves than this launch must run at once; raise \
-                 `QueueBuilder::scratch_budget`, or use smaller workgroups or fewer cooperative ones",
+                 `QueueBuilder::scratch_budget` or free device memory, or use smaller workgroups or \
+                 fewer cooperative ones",
             ));
         }
         Ok(())

@@ -82,10 +82,10 @@ fn running_out_of_device_memory_or_of_room_for_scratch() {
         ));
 
         let (mut queue, mut out) = (rig.queue(), rig.agent.buffer::<u32>(1).unwrap());
-        let hog: Vec<_> = std::iter::from_fn(|| rig.agent.buffer::<u8>(256 << 10).ok()).collect();
+        let hog: Vec<_> = std::iter::from_fn(|| rig.agent.buffer::<u8>(128 << 10).ok()).collect();
         let grown = queue.prepare(&rig.kernel("scratch"));
         assert!(matches!(grown, Err(Error::OutOfMemory { .. })), "{grown:?}");
-        assert_says(grown, &["device memory for scratch"]);
+        assert_says(grown, &["device memory for scratch", "free some"]);
         assert!(matches!(
             rig.launch(&mut queue, "scratch", (&mut out, 1u32)),
             Err(Error::Launch {

@@ -39,6 +39,26 @@ fn a_large_array_gets_fewer_waves() {
 
 #[test]
 #[ignore = "needs clang-22 and lld-22"]
+fn a_gpu_without_room_for_the_largest_workgroups_runs_smaller_ones() {
+    let outcome = Sim::new(Gpu::Gfx942).vram(3_000_000_000).test(|_| {
+        let code = compile("big_private.hip -DWORDS=25000");
+        let (bytes, result) = table(&code, Grid::SINGLE);
+        // Eight waves for each of 32 engines.
+        assert_eq!((bytes / 100_000_000, result), (16, 7));
+
+        let (agent, module) = load(&code);
+        let (table, mut out) = (
+            module.kernel("table").unwrap(),
+            agent.buffer::<i32>(1).unwrap(),
+        );
+        let large = run(&agent, &table, Grid::blocks(1, 1024), (&mut out, 5));
+        assert_says(large, &["free device memory", "smaller workgroups"]);
+    });
+    outcome.assert_clean();
+}
+
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
 fn the_least_budget_takes_what_hip_does_and_refuses_larger_workgroups() {
     simulated(|_| {
         for (words, most) in [(4096, 34_000_000), (25_000, 205_000_000)] {

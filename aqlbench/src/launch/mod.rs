@@ -47,7 +47,8 @@ pub(crate) struct KernelOptions {
     /// Let the kernel synchronise its whole grid, which must fit on the GPU at once
     #[arg(long, requires = "file")]
     cooperative: bool,
-    /// Keep an AMD queue's scratch within this, by running fewer waves at once [default: up to 1 GiB]
+    /// Keep an AMD queue's scratch within this, by running fewer waves at once [default: up to 1 GiB,
+    /// or what workgroups of 1,024 need if that is more and memory allows]
     #[arg(long, value_name = "BYTES", requires = "file")]
     scratch_budget: Option<u64>,
     /// Start no printf, assert or malloc service for an AMD kernel that lists them but never uses them

@@ -359,7 +359,8 @@ fn allocate_scratch(
         ) {
             Ok(memory) => return Ok((scratch, Some(memory))),
             Err(error) if matches!(error.kind(), ErrorKind::OutOfMemory { .. }) => {
-                scratch = scratch.halved().ok_or_else(|| error.during(NAME))?;
+                let cure = "free some device memory, or give the kernel less private memory";
+                scratch = (scratch.halved()).ok_or_else(|| error.during(NAME).try_this(cure))?;
             }
             Err(error) => return Err(error),
         }

@@ -78,8 +78,8 @@ impl QueueOptions {
     /// shader engine on gfx9, and to eight on later GPUs. A workgroup that uses scratch never starts
     /// if it has more waves than [`scratch_waves`](crate::ComputeQueue::scratch_waves).
     ///
-    /// The default is 1 GiB, or a sixteenth of the GPU's memory if that is less, but always enough
-    /// for workgroups of the largest size.
+    /// The default is 1 GiB, or a sixteenth of the GPU's memory if that is less, but more if
+    /// workgroups of the largest size need it. With any budget, a lack of memory means fewer waves.
     pub fn scratch_budget(self, bytes: u64) -> Self {
         Self {
             scratch_budget: Some(bytes),

@@ -18,8 +18,6 @@ pub(crate) struct Scratch {
     wave_size: u32,
     /// The slots of each shader engine.
     waves: u32,
-    /// The fewest that it may be cut down to.
-    fewest_waves: u32,
 }
 
 /// How many bytes a queue's scratch should take at most.
@@ -37,9 +35,7 @@ impl Scratch {
     pub(crate) fn new(shape: &Shape, private_size: u32, budget: ScratchBudget) -> Option<Self> {
         let (bytes, fewest_waves) = match budget {
             ScratchBudget::Usual(bytes) => (bytes, waves_for(shape, MAX_WORKGROUP_SIZE)),
-            // ROCr gives an engine no fewer than these.
-            ScratchBudget::Chosen(bytes) if shape.target.major() == 9 => (bytes, 1),
-            ScratchBudget::Chosen(bytes) => (bytes, waves_for(shape, 256)),
+            ScratchBudget::Chosen(bytes) => (bytes, fewest_waves(shape)),
         };
         (private_size <= Self::max_private_size(shape)).then(|| {
             let wave_size = (private_size * LANES).next_multiple_of(GRANULE);
@@ -50,14 +46,13 @@ impl Scratch {
                 shape: *shape,
                 wave_size,
                 waves: fit.clamp(fewest_waves, most_waves(shape)),
-                fewest_waves,
             }
         })
     }
 
-    /// The same with about half the slots, if it can have fewer.
+    /// The same with about half the slots, if the hardware can have fewer.
     pub(crate) fn halved(self) -> Option<Self> {
-        let waves = (self.waves / 2).max(self.fewest_waves);
+        let waves = (self.waves / 2).max(fewest_waves(&self.shape));
         (waves < self.waves).then_some(Self { waves, ..self })
     }
 
@@ -121,6 +116,15 @@ fn waves_for(shape: &Shape, work_items: u32) -> u32 {
     (work_items / narrowest).min(most_waves(shape))
 }
 
+/// ROCr gives an engine no fewer slots than these.
+fn fewest_waves(shape: &Shape) -> u32 {
+    if shape.target.major() == 9 {
+        1
+    } else {
+        waves_for(shape, 256)
+    }
+}
+
 /// The waves that the fullest shader engine can hold. Every engine gets as many slots.
 fn most_waves(shape: &Shape) -> u32 {
     shape.compute_units.div_ceil(shape.engines) * shape.scratch_slots_per_unit
@@ -171,7 +175,7 @@ mod tests {
     }
 
     #[test]
-    fn large_slots_are_fewer_but_never_too_few_for_a_workgroup() {
+    fn large_slots_are_fewer_but_hold_a_workgroup_while_there_is_memory() {
         let (mi300, radeon) = (
             Shape::example(90402, 304, 8, 4),
             Shape::example(110000, 96, 1, 6),
@@ -191,7 +195,7 @@ mod tests {
         });
         assert_eq!(
             halves.map(|it| it.waves).collect::<Vec<_>>(),
-            [320, 160, 80, 40, 20, 16]
+            [320, 160, 80, 40, 20, 10, 5, 2, 1]
         );
     }
 

@@ -250,8 +250,9 @@ fn convert(error: kfd::Error) -> Error {
             kind: memory::named(kind),
             requested,
             available: available.unwrap_or(0),
-            purpose: (error.operation().ends_with("scratch"))
-                .then_some("scratch, the kernels' private memory"),
+            purpose: (error.operation().ends_with("scratch")).then_some(
+                "scratch (free some, or give the kernel smaller private arrays or a smaller stack)",
+            ),
         },
         ErrorKind::Exhausted => Error::Exhausted(Cause::new(error)),
         _ => Error::Setup(Cause::new(error)),
