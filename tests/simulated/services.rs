@@ -131,7 +131,7 @@ fn output_is_complete_when_the_wait_returns() {
 }
 
 #[test]
-fn without_a_sink_each_stream_is_the_processs_own() {
+fn without_a_sink_each_stream_is_the_processs_own_even_while_it_is_locked() {
     let outcome = Sim::new(Gpu::Gfx942).test(|_| {
         let mut rig = Rig::new();
         rig.agent = Agent::open(AgentKind::Amd).unwrap();
@@ -140,6 +140,7 @@ fn without_a_sink_each_stream_is_the_processs_own() {
             .load(&Program::new().amdgpu(AMDGPU_HOST_CALLS))
             .unwrap();
         rig.queue = rig.agent.queue().unwrap();
+        let _held = (io::stdout().lock(), io::stderr().lock());
         rig.printf("to standard output", &[]).unwrap();
         rig.send(&printf_message(true, "to standard error", &[]), false)
             .unwrap();

@@ -1,7 +1,10 @@
 //! Where the text that kernels print goes.
 
 use super::lock;
+use std::fs::File;
 use std::io::{self, Write};
+use std::mem::ManuallyDrop;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Mutex;
 
@@ -37,8 +40,8 @@ impl Output {
         match (&mut *lock(&self.0), stream) {
             // Kernels would wait for ever if the sink's panic ended the listener.
             (Some(sink), _) => catch_unwind(AssertUnwindSafe(|| deliver(sink))).unwrap_or(false),
-            (None, Stream::Standard) => deliver(&mut io::stdout()),
-            (None, Stream::Error) => deliver(&mut io::stderr()),
+            (None, Stream::Standard) => deliver(&mut *unlocked(&io::stdout())),
+            (None, Stream::Error) => deliver(&mut *unlocked(&io::stderr())),
         }
     }
 
@@ -46,4 +49,10 @@ impl Output {
     pub(super) fn notice(&self, text: &str) {
         self.write(Stream::Error, format!("[aql: {text}]\n").as_bytes());
     }
+}
+
+/// A standard stream without Rust's lock, which the thread that waits for the kernel may be holding.
+fn unlocked(stream: &impl AsRawFd) -> ManuallyDrop<File> {
+    // SAFETY: the standard descriptors are open for the process's life, and this never closes one.
+    ManuallyDrop::new(unsafe { File::from_raw_fd(stream.as_raw_fd()) })
 }
