@@ -47,6 +47,14 @@ impl Global {
     pub fn is_writable(&self) -> bool {
         self.writable
     }
+
+    /// Whether it is one of the empty objects behind `threadIdx.x` and its like, which unoptimised
+    /// code refers to.
+    fn is_hip_coordinate(&self) -> bool {
+        const BUILT_IN: [&str; 4] = ["threadIdx", "blockIdx", "blockDim", "gridDim"];
+        let name = self.name();
+        self.size == 1 && (name.starts_with("_ZN17__HIP_Coordinates") || BUILT_IN.contains(&name))
+    }
 }
 
 /// Every exported data symbol, kernel descriptors included, sorted by name.
@@ -79,7 +87,9 @@ pub(crate) fn parse(
     }
     globals.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     if globals.iter().any(|it| it.name.starts_with(HIP_MARKER)) {
-        globals.iter_mut().for_each(|global| global.writable = true);
+        for global in &mut globals {
+            global.writable |= !global.is_hip_coordinate();
+        }
     }
     Ok(globals)
 }

@@ -24,6 +24,7 @@ pub(crate) use at_each_level;
 
 at_each_level!(
     saxpy,
+    identical_copies,
     math,
     cosine,
     halves,
@@ -55,6 +56,14 @@ fn saxpy(level: &str) {
     let line = "saxpy --grid 256 --workgroup 128 --arg f32:2 in:a inout:b u32:1000";
     let ran = compute(level).run(line, &[bytes(&x), bytes(&x)]);
     assert_close(&ran.file("b"), (0..1000).map(|i| 3.0 * f64::from(i)));
+}
+
+fn identical_copies(level: &str) {
+    let mut library = compute(level);
+    library.bytes = library.bytes.repeat(2);
+    let line = "saxpy --grid 1 --workgroup 1 --arg f32:2 in:a inout:b u32:1";
+    let ran = library.run(line, &[bytes(&[3_f32]), bytes(&[1_f32])]);
+    assert_eq!(ran.file::<f32>("b"), [7.0]);
 }
 
 fn math(level: &str) {
