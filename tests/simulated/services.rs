@@ -226,6 +226,7 @@ fn a_failed_assertion_is_in_its_queues_error_and_no_later_ones() {
                 .ends_with("a.hip:7: k(): Device-side assertion `n > 0' failed."),
             "{fault}"
         );
+        assert!(!fault.to_string().contains("perhaps"), "{fault}");
         assert!(rig.printed().starts_with("a.hip:7"));
 
         rig.queue = rig.agent.queue().unwrap();
@@ -237,6 +238,25 @@ fn a_failed_assertion_is_in_its_queues_error_and_no_later_ones() {
             plain.contains("aborted") && !plain.contains("a.hip"),
             "{plain}"
         );
+    });
+}
+
+#[test]
+fn an_assertion_that_may_be_another_queues_says_so() {
+    simulated(|_| {
+        for keep_other in [true, false] {
+            let mut rig = Rig::new();
+            let next = rig.agent.queue().unwrap();
+            let assertion = printf_message(true, "Device-side assertion `n > 0' failed.\n", &[]);
+            rig.send(&assertion, false).unwrap();
+            let _other = keep_other.then_some(std::mem::replace(&mut rig.queue, next));
+            let trap = rig.send(&printf_message(false, "", &[]), true);
+            let text = trap.unwrap_err().to_string();
+            assert!(
+                text.contains("perhaps on another queue: Device-side"),
+                "{text}"
+            );
+        }
     });
 }
 

@@ -1,7 +1,7 @@
 //! The texts of failed assertions, kept until the trap that follows each is reported.
 //!
 //! A hostcall does not say which queue it comes from. So a text goes to the next queue that is seen
-//! to have trapped, and any later one is told that the text may not be its own.
+//! to have trapped, which is told that it may not be its own unless there is no other queue.
 
 use super::lock;
 use std::sync::Mutex;
@@ -42,16 +42,23 @@ impl Assertions {
         last_time <= state.reported
     }
 
-    /// What to add to the trap of a queue that was made at count `since`.
-    pub(super) fn explain(&self, since: u64) -> Option<String> {
+    /// Notes that a queue has stopped. Any text so far may have been its own.
+    pub(super) fn doubt_all(&self) {
+        let state = &mut *lock(&self.0);
+        state.reported = state.count;
+    }
+
+    /// What to add to the trap of a queue that was made at count `since`, and may be the only one.
+    pub(super) fn explain(&self, since: u64, is_alone: bool) -> Option<String> {
         let state = &mut *lock(&self.0);
         let after = |count| {
             let texts = state.texts.iter().filter(|(at, _)| *at > count);
             let texts: Vec<_> = texts.map(|(_, text)| text.as_str()).collect();
             (!texts.is_empty()).then(|| texts.join("; "))
         };
-        let doubtful = |texts| format!("this failed before, perhaps on another queue: {texts}");
-        let explanation = after(since.max(state.reported)).or_else(|| after(since).map(doubtful));
+        let doubtful = |texts| format!("this failed, perhaps on another queue: {texts}");
+        let certain = after(since.max(state.reported)).filter(|_| is_alone);
+        let explanation = certain.or_else(|| after(since).map(doubtful));
         state.reported = state.count;
         explanation
     }
@@ -64,18 +71,18 @@ mod tests {
     #[test]
     fn a_text_goes_to_the_next_trap_and_is_doubtful_after_that() {
         let assertions = Assertions::default();
-        assert_eq!(assertions.explain(0), None);
+        assert_eq!(assertions.explain(0, true), None);
         let news = [b"a\n", b"b\n", b"a\n"].map(|text| assertions.record(text));
         assert_eq!(news, [true, true, false]);
-        assert_eq!(assertions.explain(0).unwrap(), "b; a");
+        assert_eq!(assertions.explain(0, true).unwrap(), "b; a");
         assert!(
             assertions
-                .explain(0)
+                .explain(0, true)
                 .unwrap()
                 .ends_with("another queue: b; a")
         );
-        assert_eq!(assertions.explain(assertions.count()), None);
+        assert_eq!(assertions.explain(assertions.count(), true), None);
         assert!(assertions.record(b"a"));
-        assert_eq!(assertions.explain(0).unwrap(), "a");
+        assert_eq!(assertions.explain(0, true).unwrap(), "a");
     }
 }

@@ -213,7 +213,8 @@ impl Client {
             let cause = match fault {
                 kfd::Fault::Page(page) => host.explain_page_fault(page.address()).map(String::from),
                 kfd::Fault::Queue(error) if error.is_from_kernel() => {
-                    host.assertions.explain(self.earlier_assertions)
+                    let is_alone = *lock(&host.queues) <= 1;
+                    host.assertions.explain(self.earlier_assertions, is_alone)
                 }
                 _ => None,
             };
@@ -231,10 +232,7 @@ impl Client {
     pub(super) fn stopped(&self) {
         let host = &self.host;
         host.deliver_output();
-        if self.fault.get().is_some() {
-            // Mark its waves' later assertions as reported, so that no other queue is blamed for them.
-            host.assertions.explain(0);
-        }
+        host.assertions.doubt_all();
         let mut queues = lock(&host.queues);
         *queues -= 1;
         if let Some(listener) = host.listener.get().filter(|_| *queues == 0) {
