@@ -22,8 +22,8 @@ pub enum Feature {
     CopyQueues,
     /// [`CopyJob::after`](crate::CopyJob::after).
     CopyDependencies,
-    /// A kernel's trap, abort or illegal instruction is a [`Fault`](crate::Fault). Every
-    /// supported GPU has this.
+    /// A kernel's trap, abort or illegal instruction is a [`Fault`](crate::Fault). Only gfx1100 to
+    /// gfx1103 can lack this, under an old driver or firmware.
     Traps,
     /// A kernel's atomic operations work on host memory.
     HostAtomics,
@@ -61,6 +61,16 @@ impl Gpu {
             }
             Feature::CopyDependencies if matches!(target, (9, 0, stepping) if stepping != 10) => {
                 Some("the copy engines of gfx900 to gfx90c, but for gfx90a, can end a wait early")
+            }
+            // These can ignore `s_trap 2`, so LLVM (`PrivEnabledTrap2NopBug`) follows it with an
+            // interrupt and a halt. No handler runs then, and only the driver can tell.
+            Feature::Traps
+                if matches!(target, (11, 0, _)) && !self.kfd().reports_queue_errors() =>
+            {
+                Some(
+                    "on gfx1100 to gfx1103 an abort or a failed assert ends in a timeout unless the driver \
+                 reports queue errors, which needs Linux 6.5 and recent firmware on every GPU",
+                )
             }
             Feature::HostAtomics if !has_host_atomics(node) => Some(
                 "the link to the host has no PCIe atomics; a slot that is wired to the CPU has them, \

@@ -46,7 +46,10 @@ fn outcome_of(instruction: u32) -> aql_kfd::Result<()> {
 
 fn a_trap_stops_its_own_queue_and_a_breakpoint_does_not(_: Inside) {
     let [trap, _] = trap_and_end();
-    assert_eq!(gpu().lacks(Feature::Traps), None);
+    // The compiler's abort may bypass the handler on this GPU, and then only a later driver tells.
+    let may_hang =
+        gpu().node().target().version() == (11, 0, 0) && gpu().kfd().version() == (1, 11);
+    assert_eq!(gpu().lacks(Feature::Traps).is_some(), may_hang);
     // It takes the first doorbell, so that those which trap must say which is theirs.
     let bystander = gpu().queue(&QueueOptions::new()).unwrap();
     for (instruction, words) in [
