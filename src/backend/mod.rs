@@ -24,7 +24,7 @@ pub(crate) use code::{Code, Global, Image, KernelSpec, Workgroups};
 pub(crate) use hidden::Hidden;
 pub(crate) use memory::{Memory, host_start};
 pub(crate) use queue::{Command, Copier, Dispatcher, Engine, QueueSpec};
-pub(crate) use residency::{Cooperation, Residency};
+pub(crate) use residency::{Cooperation, Engines, Residency};
 
 use crate::error::{Cause, Error, Result};
 use crate::kinds::{AgentKind, Selector};

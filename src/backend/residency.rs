@@ -27,8 +27,31 @@ pub(crate) struct Residency {
     /// A unit's bytes of group memory, and the size in which they are handed out.
     pub(crate) group_memory: u32,
     pub(crate) group_granule: u32,
-    /// The GPU's shader engines, which share out scratch, if the kernel uses any.
-    pub(crate) scratch_engines: Option<u32>,
+    /// What shares out scratch, if the kernel uses any.
+    pub(crate) scratch: Option<Engines>,
+}
+
+/// A GPU's shader engines. Some have a compute unit more than others, unless they divide evenly.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Engines {
+    pub(crate) count: u32,
+    pub(crate) compute_units: u32,
+    pub(crate) scratch_waves_per_unit: u32,
+}
+
+impl Engines {
+    /// The most waves that one engine gets, as ROCr's `calc_dispatch_groups` reckons: each round of a
+    /// workgroup for every compute unit gives the larger engines one more than the rest.
+    fn most_waves(&self, workgroups: u32, waves_each: u32) -> u32 {
+        let (rounds, larger) = (
+            workgroups / self.compute_units,
+            self.compute_units % self.count,
+        );
+        let shared = (workgroups - rounds * larger).div_ceil(self.count);
+        let most = shared + if larger > 0 { rounds } else { 0 };
+        let slots = self.compute_units.div_ceil(self.count) * self.scratch_waves_per_unit;
+        (most * waves_each).min(slots)
+    }
 }
 
 impl Residency {
@@ -45,6 +68,34 @@ impl Residency {
     /// How many waves take scratch in the fullest engine, of `workgroups` that fit.
     pub(crate) fn scratch_waves(&self, workgroups: u32, items: u32) -> u32 {
         let waves = items.div_ceil(self.lanes);
-        (self.scratch_engines).map_or(0, |engines| workgroups.div_ceil(engines) * waves)
+        (self.scratch).map_or(0, |engines| engines.most_waves(workgroups, waves))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_engine_with_more_compute_units_gets_more_workgroups() {
+        for (compute_units, workgroups, waves_each, most) in [
+            (304, 32, 16, 16),
+            (304, 304, 1, 10),
+            (304, 608, 1, 20),
+            (304, 608, 16, 320),
+            (304, 9727, 1, 320),
+            (256, 608, 1, 19),
+        ] {
+            let engines = Engines {
+                count: 32,
+                compute_units,
+                scratch_waves_per_unit: 32,
+            };
+            assert_eq!(
+                engines.most_waves(workgroups, waves_each),
+                most,
+                "{workgroups}"
+            );
+        }
     }
 }

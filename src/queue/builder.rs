@@ -96,7 +96,7 @@ impl QueueBuilder {
     }
 
     /// On an AMD GPU, keeps the queue's scratch within `bytes` by letting fewer waves use it at once:
-    /// down to one for each shader engine on gfx9, and to eight on later GPUs. A launch whose
+    /// down to one for each shader engine on gfx9, and to 16 on later GPUs. A launch whose
     /// workgroups then have too many waves is refused.
     ///
     /// The default is 1 GiB, or a sixteenth of the GPU's memory if that is less, but more if

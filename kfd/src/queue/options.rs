@@ -75,7 +75,7 @@ impl QueueOptions {
     }
 
     /// Keeps scratch within `bytes`, by letting fewer waves use it at once: down to one for each
-    /// shader engine on gfx9, and to eight on later GPUs. A workgroup that uses scratch never starts
+    /// shader engine on gfx9, and to 16 on later GPUs. A workgroup that uses scratch never starts
     /// if it has more waves than [`scratch_waves`](crate::ComputeQueue::scratch_waves).
     ///
     /// The default is 1 GiB, or a sixteenth of the GPU's memory if that is less, but more if

@@ -116,12 +116,13 @@ fn waves_for(shape: &Shape, work_items: u32) -> u32 {
     (work_items / narrowest).min(most_waves(shape))
 }
 
-/// ROCr gives an engine no fewer slots than these.
+/// The fewest slots that an engine can have. From gfx10 on, ROCr's `calc_dispatch_groups` gives it room
+/// for 256 work-items or 16 workgroups, whichever is less. That comes to 16 waves at most.
 fn fewest_waves(shape: &Shape) -> u32 {
     if shape.target.major() == 9 {
         1
     } else {
-        waves_for(shape, 256)
+        most_waves(shape).min(16)
     }
 }
 
@@ -204,7 +205,7 @@ mod tests {
         for (shape, budget, waves, bytes) in [
             (Shape::example(90402, 304, 8, 4), 0, 1, 32 << 20),
             (Shape::example(90402, 304, 8, 4), 100 << 20, 3, 96 << 20),
-            (Shape::example(110000, 96, 1, 6), 0, 8, 48 << 20),
+            (Shape::example(110000, 96, 1, 6), 0, 16, 96 << 20),
         ] {
             let scratch = Scratch::new(&shape, 16 << 10, Chosen(budget)).unwrap();
             assert_eq!((scratch.waves(), scratch.bytes()), (waves, bytes));

@@ -1,7 +1,7 @@
 //! What a kernel takes of an AMD GPU's compute unit. The register counts are those of
 //! `COMPUTE_PGM_RSRC1` in LLVM's AMDGPU usage guide.
 
-use crate::backend::Residency;
+use crate::backend::{Engines, Residency};
 use aql_codeobj::Kernel;
 use aql_kfd::Node;
 
@@ -55,6 +55,10 @@ pub(super) fn of(node: &Node, kernel: &Kernel, private_size: u32) -> Residency {
             (9, ..) | (10, 1, _) => 512,
             _ => 1024,
         },
-        scratch_engines: (private_size > 0).then(|| node.shader_engines()),
+        scratch: (private_size > 0).then(|| Engines {
+            count: node.shader_engines(),
+            compute_units: node.compute_units(),
+            scratch_waves_per_unit: SCRATCH_WAVES_PER_UNIT,
+        }),
     }
 }
