@@ -43,7 +43,14 @@ fn set_up_makes_the_documented_ioctls_and_no_others() {
         ];
         assert_eq!(
             trace(gpu).1,
-            [&claim, ALLOCATE, &["CREATE_EVENT"; 3]].concat()
+            [
+                &claim,
+                ALLOCATE,
+                &["CREATE_EVENT"; 3],
+                ALLOCATE,
+                &["SET_TRAP_HANDLER"]
+            ]
+            .concat()
         );
         assert!(trace(gpu).1.is_empty());
         let (_queue, ioctls) = trace(|| gpu().queue(&QueueOptions::new()).unwrap());
