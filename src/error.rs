@@ -238,8 +238,11 @@ pub enum LaunchProblem {
         "it needs {needed} bytes of private memory (scratch) per work-item, and the limit is {limit}"
     )]
     PrivateMemory { needed: u32, limit: u32 },
-    /// More private memory, or larger arguments, than the queue is set up for.
-    #[error("the queue has too little scratch or argument space for it; call `prepare` first")]
+    /// More private memory, or larger arguments, than the queue is set up for; or a kernel that has
+    /// yet to be compiled into a [resident](crate::QueueBuilder::resident) queue's block.
+    #[error(
+        "the queue has too little scratch or argument space for it, or is resident and lacks its code; call `prepare` first"
+    )]
     Unprepared,
     /// The grid would leave a workgroup smaller than the one size that the kernel was compiled for.
     #[error(

@@ -68,6 +68,12 @@ extern "C" __attribute__((global, launch_bounds(THREADS, 1))) void aql_processor
             else if (wide ? warp * WARP < job.plan.threads : takes_part)
                 run(job, wide ? thread() : lane());
             if (wide) sync_block();
+            // Whoever has waited for the queue to drain counts on finding its ring empty.
+            if (kind == WAIT && warp == 0 && ballot(completion && !blocked)) {
+                cursor.next++;
+                free_slots(queue, cursor);
+                cursor.next--;
+            }
             if (takes_part && !blocked && lane() == 0) complete(queue, completion, started);
             sync_warp();
             if (!wide && !alone) blocked = !sync_block(!blocked);

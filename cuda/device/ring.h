@@ -4,7 +4,7 @@
 
 // Slots are freed in bulk, or once no packet has come for this many nanoseconds.
 constexpr u32 LULL = 8'000;
-// They are also freed between kernels, once those have taken this many cycles.
+// They are also freed before a barrier's signal, and between kernels that have taken this many cycles.
 constexpr u32 SLOW = 1 << 20;
 constexpr u32 SLOWEST_REACTION = 2000; // in cycles
 

@@ -1,6 +1,6 @@
 //! The driver's contexts, and the streams in them.
 
-use crate::driver::{Driver, Handle, output};
+use crate::driver::{CU_LIMIT_STACK_SIZE, Driver, Handle, output};
 use crate::error::{Error, PtxError};
 use std::ffi::{CStr, CString};
 use std::marker::PhantomData;
@@ -10,7 +10,6 @@ use std::sync::Arc;
 const CU_STREAM_NON_BLOCKING: u32 = 1;
 const CU_JIT_ERROR_LOG_BUFFER: i32 = 5;
 const CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: i32 = 6;
-const CU_LIMIT_STACK_SIZE: i32 = 0;
 
 /// Keeps a context alive. What was made in it lasts until its last user lets go.
 #[derive(Debug)]

@@ -22,6 +22,7 @@ pub(crate) const CUDA_ERROR_OUT_OF_MEMORY: i32 = 2;
 pub(crate) const CUDA_ERROR_OPERATING_SYSTEM: i32 = 304;
 pub(crate) const CUDA_ERROR_NOT_READY: i32 = 600;
 pub(crate) const CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED: i32 = 712;
+pub(crate) const CU_LIMIT_STACK_SIZE: i32 = 0;
 
 /// A context, module, function, stream, event, memory pool or graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -137,6 +138,7 @@ entry_points! {
     cuDevicePrimaryCtxRelease_v2(device: i32);
     cuCtxCreate_v2(context: *mut Handle, flags: u32, device: i32);
     cuCtxDestroy_v2(context: Handle);
+    cuCtxGetLimit(value: *mut usize, limit: i32);
     cuCtxSetLimit(limit: i32, value: usize);
     cuCtxPushCurrent_v2(context: Handle);
     cuCtxPopCurrent_v2(context: *mut Handle);

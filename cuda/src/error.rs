@@ -84,6 +84,12 @@ pub enum Error {
 }
 
 impl Error {
+    /// Whether the driver has found fault with some PTX.
+    pub(crate) fn is_invalid_ptx(&self) -> bool {
+        const CUDA_ERROR_INVALID_PTX: i32 = 218;
+        matches!(self, Self::Compile(_)) || self.code() == Some(CUDA_ERROR_INVALID_PTX)
+    }
+
     /// The `CUresult`, if the driver gave one.
     pub(crate) fn code(&self) -> Option<i32> {
         match *self {

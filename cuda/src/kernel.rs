@@ -23,6 +23,7 @@ pub(crate) const FIRST_OBJECT: u64 = 0xA91C_0000_0000_0100;
 
 const CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK: i32 = 0;
 const CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES: i32 = 1;
+pub(crate) const CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES: i32 = 3;
 const CU_FUNC_ATTRIBUTE_NUM_REGS: i32 = 4;
 pub(crate) const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: i32 = 8;
 /// Its height and depth follow.
@@ -55,6 +56,8 @@ pub(crate) struct Function {
     /// Without the one that the prologue adds.
     pub(crate) parameters: Vec<Range<u32>>,
     pub(crate) group_size: u32,
+    /// The bytes of stack that each work-item needs.
+    pub(crate) frame: u32,
     pub(crate) registers: u32,
     pub(crate) max_workgroup: u32,
     pub(crate) required_workgroup: Option<[u32; 3]>,
@@ -63,12 +66,16 @@ pub(crate) struct Function {
     pub(crate) has_prologue: bool,
     /// Whether it waits for the kernel before it by itself, and so may be launched early.
     pub(crate) waits: bool,
+    /// Whether it may let the kernel after it start before it has ended.
+    pub(crate) may_trigger: bool,
     pub(crate) may_print: bool,
     pub(crate) problem: Option<PtxError>,
     /// Its form for the resident block. Made only once the device has had a resident queue.
     pub(crate) pasted: OnceLock<Result<Pasted, Reason>>,
     /// Whether a thread has been asked to set `pasted`.
     pub(crate) is_being_pasted: AtomicBool,
+    /// Whether it compiled as part of the resident block, once that has been tried.
+    pub(crate) linked: OnceLock<bool>,
     module: Arc<Module>,
 }
 
@@ -127,6 +134,7 @@ impl Function {
                 name: CStr::from_ptr(name).to_string_lossy().into(),
                 parameters,
                 group_size,
+                frame: get(CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES)?,
                 registers: get(CU_FUNC_ATTRIBUTE_NUM_REGS)?,
                 max_workgroup: get(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK)?,
                 required_workgroup: None,
@@ -134,10 +142,12 @@ impl Function {
                 ragged: Ragged::Refused,
                 has_prologue: false,
                 waits: false,
+                may_trigger: true,
                 may_print: true,
                 problem: None,
                 pasted: OnceLock::new(),
                 is_being_pasted: AtomicBool::new(false),
+                linked: OnceLock::new(),
                 module: module.clone(),
             })
         }
@@ -218,7 +228,8 @@ impl Kernel {
         self.0.problem.as_ref()
     }
 
-    /// Says whether a resident queue can run `dispatch` of this kernel. It only reads memory.
+    /// Says whether a resident queue can run `dispatch` of this kernel, once that
+    /// [is prepared](Self::is_prepared). It only reads memory.
     ///
     /// # Errors
     ///
@@ -226,7 +237,18 @@ impl Kernel {
     /// that is the reason for every kernel.
     #[inline]
     pub fn check_resident(&self, dispatch: &KernelDispatch) -> Result<(), &'static str> {
-        self.0.pasted()?.needs.check(dispatch)
+        self.0.pasted()?.needs.check(dispatch)?;
+        match self.0.linked.get() {
+            Some(false) => Err("it does not compile as part of the resident block"),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether a resident queue of its device has [prepared](crate::Queue::prepare) it, as one must
+    /// before any runs it. It only reads memory.
+    #[inline]
+    pub fn is_prepared(&self) -> bool {
+        self.0.linked.get() == Some(&true)
     }
 }
 

@@ -51,6 +51,7 @@ pub(crate) fn serve(queue: &Served, driver: &Current<'_>, ring: Consumer<'_>) ->
         open_run: Run::default(),
         spare_events: Vec::new(),
         connection: None,
+        last_may_trigger: false,
         progress_at: Instant::now(),
         looked_at: Instant::now(),
         staged: Vec::new(),
@@ -78,6 +79,8 @@ struct Launcher<'q> {
     open_run: Run,
     spare_events: Vec<Handle>,
     connection: Option<Place>,
+    /// Whether the last kernel may let the next start before it has ended.
+    last_may_trigger: bool,
     /// When a packet last started or finished, and when the driver was last asked.
     progress_at: Instant,
     looked_at: Instant,
@@ -132,8 +135,17 @@ impl Launcher<'_> {
             Work::Kernel(kernel, _) => self.open_run.may_print |= kernel.0.may_print,
             _ => {}
         }
-        let enqueued = self.enqueue(&work, timed);
+        let Some(arguments) = self.arguments(&work)? else {
+            return Ok(false);
+        };
+        self.stamp(timed, offset_of!(SignalBlock, start))?;
+        let enqueued = self.enqueue(&work, arguments);
         enqueued.map_err(|error| self.queue.fault_of(self.driver, error))?;
+        if timed.is_some() && !self.has_connection() {
+            // The second stamp would be work behind a running kernel.
+            self.wait_for_stream()?;
+        }
+        self.stamp(timed, offset_of!(SignalBlock, end))?;
         self.started += 1;
         self.open_run.packets += 1;
         self.open_run.signal = signal;
@@ -144,10 +156,26 @@ impl Launcher<'_> {
     }
 
     fn has_room(&mut self) -> bool {
-        if self.started > 0 && self.connection.is_none() {
+        self.started == 0 || self.has_connection() && self.started < MOST_IN_FLIGHT
+    }
+
+    /// Takes a connection, if the queue has none and one is free.
+    fn has_connection(&mut self) -> bool {
+        if self.connection.is_none() {
             self.connection = self.queue.services.connections.take(CONNECTIONS);
         }
-        self.started == 0 || self.connection.is_some() && self.started < MOST_IN_FLIGHT
+        self.connection.is_some()
+    }
+
+    /// Nothing is completed meanwhile, so no earlier packet may be in flight.
+    fn wait_for_stream(&self) -> Result<(), Fault> {
+        let (queue, driver) = (self.queue, self.driver);
+        queue.wait_for(false, || {
+            // SAFETY: the stream is live.
+            let is_idle = finished(unsafe { driver.cuStreamQuery(queue.stream.handle) });
+            let is_idle = is_idle.map_err(|error| queue.device_fault(driver, &error))?;
+            Ok(is_idle.then_some(()))
+        })
     }
 
     /// Puts an event behind the open run, unless that is empty.
@@ -177,71 +205,79 @@ impl Launcher<'_> {
         Ok(self.spare_events.swap_remove(0))
     }
 
-    /// Puts `work` on the stream, between timestamps if it is to be `timed` in a signal.
-    fn enqueue(&mut self, work: &Work, timed: Option<DeviceAddress>) -> Result<(), Error> {
-        let (driver, stream, clock) = (
-            self.driver,
-            self.queue.stream.handle,
-            &self.queue.services.clock,
-        );
+    /// Has the GPU write its time to a `field` of the signal, if the packet is `timed` in one.
+    fn stamp(&self, timed: Option<DeviceAddress>, field: usize) -> Result<(), Fault> {
+        let (queue, driver) = (self.queue, self.driver);
+        let Some(word) = timed.map(|signal| signal.offset(field as u64)) else {
+            return Ok(());
+        };
+        // SAFETY: the stream is live, and whoever submitted the packet keeps its signal.
+        unsafe {
+            queue
+                .services
+                .clock
+                .write(driver, queue.stream.handle, word)
+        }
+        .map_err(|error| queue.fault_of(driver, error))
+    }
+
+    /// Puts `work` on the stream, with what [`arguments`](Self::arguments) has just given for it.
+    fn enqueue(&mut self, work: &Work, arguments: *const u8) -> Result<(), Error> {
+        let (driver, stream) = (self.driver, self.queue.stream.handle);
         // SAFETY: the handles are live. Whoever submitted the packet vouches for all that it names.
         unsafe {
-            let stamp = |field: usize| {
-                timed.map_or(Ok(()), |signal| {
-                    clock.write(driver, stream, signal.offset(field as u64))
-                })
-            };
-            stamp(offset_of!(SignalBlock, start))?;
-            match *work {
-                Work::Kernel(ref kernel, ref dispatch) => self.launch(kernel, dispatch)?,
-                Work::Copy(arguments) => {
-                    let [to, from, bytes] = self
-                        .arguments(arguments, 24)?
-                        .cast::<[u64; 3]>()
-                        .read_unaligned();
-                    driver.cuMemcpyAsync(to, from, bytes as usize, stream)?;
+            match work {
+                Work::Kernel(kernel, dispatch) => self.launch(kernel, dispatch, arguments),
+                Work::Copy(_) => {
+                    let [to, from, bytes] = arguments.cast::<[u64; 3]>().read_unaligned();
+                    driver.cuMemcpyAsync(to, from, bytes as usize, stream)
                 }
-                Work::Fill(arguments) => {
-                    let [to, pattern, bytes] = self
-                        .arguments(arguments, 24)?
-                        .cast::<[u64; 3]>()
-                        .read_unaligned();
-                    transfer::fill(driver, stream, to, pattern as u32, bytes)?;
+                Work::Fill(_) => {
+                    let [to, pattern, bytes] = arguments.cast::<[u64; 3]>().read_unaligned();
+                    transfer::fill(driver, stream, to, pattern as u32, bytes)
                 }
-                Work::Barrier(_) => {}
+                Work::Barrier(_) => Ok(()),
             }
-            stamp(offset_of!(SignalBlock, end))
         }
     }
 
-    /// Where the host can read the `bytes` at `address`. Any in device memory are fetched first.
-    fn arguments(&mut self, address: DeviceAddress, bytes: usize) -> Result<*const u8, Error> {
+    /// Where the host can read the arguments of `work`. Fetching any from device memory blocks the
+    /// thread, so for those this is `None` until all earlier packets have been completed.
+    fn arguments(&mut self, work: &Work) -> Result<Option<*const u8>, Fault> {
+        let (address, bytes) = match work {
+            Work::Kernel(kernel, dispatch) => (dispatch.kernarg, kernel.argument_size() as usize),
+            Work::Copy(address) | Work::Fill(address) => (*address, size_of::<[u64; 3]>()),
+            Work::Barrier(_) => (DeviceAddress::NULL, 0),
+        };
         if bytes == 0 {
-            return Ok(ptr::null());
+            return Ok(Some(ptr::null()));
         }
         if let Some(pointer) = self.queue.services.heap.host_pointer(address, bytes) {
-            return Ok(pointer.as_ptr());
+            return Ok(Some(pointer.as_ptr()));
+        }
+        if self.started > 0 {
+            return Ok(None);
         }
         self.staged.resize(bytes, 0);
-        let stream = self.queue.stream.handle;
+        let (driver, stream) = (self.driver, self.queue.stream.handle);
         // SAFETY: there is room, and the copy ends here. The driver checks the source.
-        unsafe {
-            self.driver.cuMemcpyDtoHAsync_v2(
-                self.staged.as_mut_ptr(),
-                address.get(),
-                bytes,
-                stream,
-            )?;
-            self.driver.cuStreamSynchronize(stream)?;
-        }
-        Ok(self.staged.as_ptr())
+        let fetched = unsafe {
+            (driver.cuMemcpyDtoHAsync_v2(self.staged.as_mut_ptr(), address.get(), bytes, stream))
+                .and_then(|()| driver.cuStreamSynchronize(stream))
+        };
+        fetched.map_err(|error| self.queue.fault_of(driver, error))?;
+        Ok(Some(self.staged.as_ptr()))
     }
 
     /// # Safety
     ///
-    /// The dispatch must have been checked, and be sound to run.
-    unsafe fn launch(&mut self, kernel: &Kernel, dispatch: &KernelDispatch) -> Result<(), Error> {
-        let arguments = self.arguments(dispatch.kernarg, kernel.argument_size() as usize)?;
+    /// The dispatch must have been checked, and be sound to run with these arguments.
+    unsafe fn launch(
+        &mut self,
+        kernel: &Kernel,
+        dispatch: &KernelDispatch,
+        arguments: *const u8,
+    ) -> Result<(), Error> {
         let grid = GridParameter::of(dispatch, is_ragged(dispatch));
         let own = kernel
             .parameters()
@@ -253,14 +289,19 @@ impl Launcher<'_> {
             .extend(own.chain(added).map(|pointer| pointer.cast_mut().cast()));
 
         let [x, y, z, cooperative, ..] = dispatch.reserved1.to_le_bytes().map(u32::from);
+        let follows_trigger = mem::replace(&mut self.last_may_trigger, kernel.0.may_trigger);
         let wanted = [
             (CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, [x, y, z]),
             (CU_LAUNCH_ATTRIBUTE_COOPERATIVE, [cooperative, 0, 0]),
-            // No kernel asks for its successor early, so that starts only once every block has
-            // ended. Earlier, its waiting blocks could fill the GPU and keep other queues out.
+            // Only where this starts once every block of the last kernel has ended. Earlier, its
+            // waiting blocks could fill the GPU and keep other queues out.
             (
                 CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                [(kernel.0.waits && cooperative == 0).into(), 0, 0],
+                [
+                    (kernel.0.waits && cooperative == 0 && !follows_trigger).into(),
+                    0,
+                    0,
+                ],
             ),
         ];
         let (mut attributes, mut count) = ([LaunchAttribute::default(); 3], 0);

@@ -59,6 +59,7 @@ mod transfer;
 
 // What both packet processors need.
 mod serve;
+mod warm_up;
 mod work;
 
 // The packet processors.

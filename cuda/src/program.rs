@@ -10,13 +10,13 @@ use crate::memory::{DeviceMemory, Heap};
 use crate::paster::{Contents, Paster};
 use crate::ptx::module::Module as Outline;
 use crate::ptx::prologue::{self, Edited};
+use crate::warm_up::{LARGEST_FRAME_AT_LOAD, WarmServices, reserve_stack};
 use aql_packets::DeviceAddress;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 const CUDA_ERROR_INVALID_IMAGE: i32 = 200;
 const CUDA_ERROR_NO_BINARY_FOR_GPU: i32 = 209;
-const CUDA_ERROR_INVALID_PTX: i32 = 218;
 const CUDA_ERROR_INVALID_SOURCE: i32 = 300;
 const CUDA_ERROR_NOT_FOUND: i32 = 500;
 
@@ -34,6 +34,7 @@ pub(crate) struct Loader {
     heap: Arc<Heap>,
     /// By kernel object.
     kernels: Mutex<HashMap<u64, Kernel>>,
+    services: WarmServices,
     pub(crate) paster: Paster,
 }
 
@@ -43,6 +44,7 @@ impl Loader {
             gpu: gpu.clone(),
             heap: heap.clone(),
             kernels: Mutex::default(),
+            services: WarmServices::default(),
             paster: Paster::default(),
         })
     }
@@ -62,18 +64,13 @@ impl Loader {
         // The original may compile where the edit does not, and its errors are the user's own.
         let (module, edited) = match load(&edited.text) {
             Ok(module) => (module, Some(&edited)),
-            Err(
-                Error::Compile(_)
-                | Error::Driver {
-                    code: CUDA_ERROR_INVALID_PTX,
-                    ..
-                },
-            ) => (load(ptx)?, None),
+            Err(error) if error.is_invalid_ptx() => (load(ptx)?, None),
             Err(error) => return Err(error),
         };
         let module = Arc::new(module);
-        let (mut functions, may_print) =
-            (self.functions(&paused, &module)?, ptx.contains("vprintf"));
+        let mut functions = self.functions(&paused, &module)?;
+        self.warm_up(&paused, &functions, ptx.as_bytes());
+        let (may_print, may_trigger) = (ptx.contains("vprintf"), ptx.contains("launch_dependents"));
         let places: HashMap<_, _> = outline
             .kernels
             .iter()
@@ -82,7 +79,7 @@ impl Loader {
             .collect();
         functions.sort_by_key(|function| places.get(&*function.name).copied());
         for function in &mut functions {
-            function.may_print = may_print;
+            (function.may_print, function.may_trigger) = (may_print, may_trigger);
             if let Some(&place) = places.get(&*function.name) {
                 describe(function, &outline, place, edited);
             }
@@ -107,6 +104,7 @@ impl Loader {
             _ => error,
         })?);
         let mut functions = self.functions(&paused, &module)?;
+        self.warm_up(&paused, &functions, image.bytes());
         functions.sort_by(|a, b| a.name.cmp(&b.name));
         self.finish(&module, functions, &names, None)
     }
@@ -127,6 +125,14 @@ impl Loader {
             let load = |handle| Function::load(&driver, module, handle);
             handles.into_iter().map(load).collect()
         }
+    }
+
+    /// A failure here, as for want of memory, is left to the launch of the kernel that it concerns.
+    fn warm_up(&self, paused: &Paused<'_>, functions: &[Function], code: &[u8]) {
+        let frames = functions.iter().map(|function| function.frame);
+        let frame = frames.filter(|&frame| frame <= LARGEST_FRAME_AT_LOAD).max();
+        let _ = reserve_stack(&self.gpu, frame.unwrap_or(0));
+        let _ = self.services.add(paused, &self.gpu, code);
     }
 
     /// The variable called `name`, unless the compiler has left it out or it is only for debuggers.

@@ -5,6 +5,7 @@ use crate::gpu::{SET_UP_TIMEOUT, spawn, wait_until};
 use crate::launcher;
 use crate::resident::{Resident, Residents};
 use crate::serve::{Place, Served, Services};
+use crate::warm_up::reserve_stack;
 use aql_packets::DeviceAddress;
 use aql_queue::{Capacity, Consumer, HeapRing, RingMemory};
 use std::ops::Range;
@@ -42,7 +43,9 @@ impl QueueOptions {
     }
 
     /// Has a block that stays on one multiprocessor serve the queue. A dispatch that fails
-    /// [`check_resident`](crate::Kernel::check_resident) then ends the queue with a fault.
+    /// [`check_resident`](crate::Kernel::check_resident), or whose kernel has not been
+    /// [prepared](Queue::prepare), then ends the queue with a fault. Making a device's first such
+    /// queue loads the block, which waits for running kernels.
     ///
     /// The GPU has no atomics on host memory, so neither the host nor a default queue may change a
     /// signal that this queue may be completing.
@@ -143,17 +146,20 @@ impl Queue {
         }
     }
 
-    /// On a resident queue, compiles the kernel with this object into the block now. Its first
-    /// dispatch would otherwise wait for that.
+    /// On a resident queue, compiles the kernel with this object into the block, for all of the
+    /// device's resident queues. On a default queue, reserves its stack if the load did not. Either
+    /// waits for running kernels, unless it has been done before.
     ///
     /// # Errors
     ///
-    /// If the driver does not compile or load the block.
+    /// If the driver fails. A kernel that cannot be resident is no error here:
+    /// [`check_resident`](crate::Kernel::check_resident) says why.
     pub fn prepare(&self, kernel_object: DeviceAddress) -> Result<(), Error> {
         let services = &self.shared.served.services;
         match (&self.shared.processor, services.loader.find(kernel_object)) {
             (Processor::Block(resident), Some(kernel)) => resident.prepare(services, &kernel),
-            _ => Ok(()),
+            (Processor::Thread(_), Some(kernel)) => reserve_stack(&services.gpu, kernel.0.frame),
+            (_, None) => Ok(()),
         }
     }
 

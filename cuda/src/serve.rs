@@ -155,7 +155,10 @@ impl Served {
                 code, description, ..
             } => Fault::Refused { code, description },
             Error::Fault(fault) => fault,
-            _ => Fault::NotResident("it does not compile as part of the resident block"),
+            _ => Fault::Refused {
+                code: 0,
+                description: "unknown error",
+            },
         }
     }
 }

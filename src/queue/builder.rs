@@ -144,8 +144,8 @@ impl QueueBuilder {
 
     /// On an NVIDIA GPU, serves the queue from a block that stays on one multiprocessor. That gives
     /// the shortest round trip, but takes only small launches of simple kernels: any other is
-    /// [refused](crate::LaunchProblem::NeedsDefaultQueue). A kernel is compiled into the block at its
-    /// first launch, unless [`prepare`](Queue::prepare) has done that.
+    /// [refused](crate::LaunchProblem::NeedsDefaultQueue). Each kernel must first be compiled into
+    /// the block, by [`prepare`](Queue::prepare).
     ///
     /// On AMD GPUs and the CPU, and for a copy queue, it changes nothing.
     pub fn resident(mut self, resident: bool) -> Self {

@@ -183,7 +183,8 @@ impl Queue {
     }
 
     /// Sets the queue up for `kernel`: grows its scratch memory and argument blocks if they are too
-    /// small, waiting for earlier work to do so, and drops stale cached code.
+    /// small, waiting for earlier work to do so, and drops stale cached code. On a
+    /// [resident](crate::QueueBuilder::resident) NVIDIA queue, compiles the kernel into the block.
     ///
     /// Checked launches need this only where they say
     /// [`Unprepared`](crate::LaunchProblem::Unprepared).

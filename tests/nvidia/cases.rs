@@ -93,8 +93,10 @@ impl Case {
         for &grid in grids {
             let blocks = grid.items()[0].div_ceil(self.threads);
             let out = agent.buffer::<u32>(blocks * self.words.unwrap_or(self.threads))?;
+            let mut queue = options.build()?;
+            queue.prepare(kernel)?;
             runs.push((
-                options.build()?,
+                queue,
                 out,
                 agent.buffer::<u32>(4 * blocks * self.threads + 256)?,
                 grid,

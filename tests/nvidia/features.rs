@@ -1,11 +1,12 @@
 //! What takes more than a plain launch, in each form of cases/features.cu.
 
-use crate::rig::{Compiled, ONE};
-use aql::{Agent, AgentKind, Error, FaultKind, Grid, Launch, Module, Result};
+use crate::rig::{Compiled, LongKernel, ONE, open};
+use aql::{Agent, AgentKind, Error, FaultKind, Grid, Launch, LaunchProblem, Module, Result};
 use aql_cuda::Context;
 use aql_cuda::driver::output;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::Duration;
 use std::{env, thread};
 
 static FEATURES: LazyLock<Compiled> = LazyLock::new(|| Compiled::new("features.cu", ""));
@@ -167,5 +168,88 @@ fn printf_comes_before_the_completion_and_a_failed_assertion_is_a_fault() -> Res
         "{text}"
     );
     assert!(text.contains("Assertion `value == 42` failed"), "{text}");
+    Ok(())
+}
+
+/// Each form has an agent, and so a context, of its own. The names in a fatbin may be compressed.
+#[test]
+#[ignore = "needs a Hopper GPU and nvcc"]
+fn the_first_launch_with_printf_malloc_or_assert_waits_for_no_other_kernel() -> Result<()> {
+    for (form, program) in FEATURES.forms().take(2) {
+        let (agent, ours) = open()?;
+        let module = agent.load(&program)?;
+        let (mut busy, mut queue) = (agent.queue()?, agent.queue()?);
+        let long = LongKernel::start(&ours, &mut busy)?;
+        for name in ["say", "allocate", "insist"] {
+            println!("{name} as {form}");
+            // SAFETY: the kernels touch only their own memory.
+            unsafe { queue.launch(&module.kernel(name)?, ONE, (42_u32,)) }?.wait()?;
+            long.assert_running();
+        }
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU and nvcc"]
+fn the_successor_of_a_kernel_that_triggers_it_keeps_no_other_queue_out() -> Result<()> {
+    in_each_form(|agent, module| {
+        let empty = agent.load(&aql_kernels::program())?.kernel("empty")?;
+        let (mut busy, mut other, flag) = (agent.queue()?, agent.queue()?, agent.signal(0)?);
+        let mut batch = agent.batch();
+        batch.push(
+            &module.kernel("trigger_and_stay")?,
+            ONE,
+            (flag.address().offset(8),),
+        )?;
+        batch.push(&empty, Grid::blocks(4096, 1024), ())?;
+        // SAFETY: the first kernel reads the low half of the signal's value, which outlives it.
+        let long = unsafe { busy.submit(&batch) }?;
+        thread::sleep(Duration::from_millis(20));
+        // SAFETY: the kernel does nothing.
+        let short = unsafe { other.launch(&empty, Grid::blocks(1, 1024), ()) }?;
+        let outcome = short.wait_timeout(Duration::from_secs(1));
+        flag.set(1)?;
+        long.wait().and(outcome)
+    })
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU and nvcc"]
+fn what_a_kernel_needs_is_found_however_it_is_written() -> Result<()> {
+    let (agent, compiled) = (
+        Agent::open(AgentKind::Cuda)?,
+        Compiled::new("hidden_uses.cu", ""),
+    );
+    let module = agent.load(&compiled.forms().next().unwrap().1)?;
+    let run = |name, grid, resident| {
+        let (kernel, mut out) = (module.kernel(name)?, agent.buffer::<u32>(1)?);
+        let mut queue = agent.queue_builder().resident(resident).build()?;
+        queue.prepare(&kernel)?;
+        // SAFETY: each kernel keeps to one element.
+        let launched = unsafe { queue.launch(&kernel, grid, (&mut out,)) };
+        queue.wait_idle()?;
+        launched.and_then(|_| out.to_vec())
+    };
+    for name in ["sum_by_inline_assembly", "shuffle_by_pointer"] {
+        assert_eq!(run(name, Grid::blocks(1, 256), false)?, [256]);
+        let ragged = run(name, Grid::linear(100, 256), false);
+        assert!(
+            matches!(
+                ragged,
+                Err(Error::Launch {
+                    problem: LaunchProblem::RaggedGrid,
+                    ..
+                })
+            ),
+            "{name}"
+        );
+    }
+    assert_eq!(run("short_address", ONE, false)?, [6]);
+    let error = run("short_address", ONE, true).unwrap_err();
+    assert!(
+        matches!(error, Error::Launch { .. }) && error.to_string().contains("does not compile"),
+        "{error}"
+    );
     Ok(())
 }

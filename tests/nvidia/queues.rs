@@ -1,6 +1,6 @@
 //! What holds for default queues, and for both kinds.
 
-use crate::rig::{LongKernel, ONE, both_kinds, dispatch, language, open};
+use crate::rig::{LongKernel, ONE, both_kinds, dispatch, language, open, open_with};
 use aql::packets::{Barrier, Header, KernelDispatch, Packet, PacketType};
 use aql::{DeviceAddress, Error, FaultKind, Grid, Launch, LaunchProblem, Program, Result};
 use memmap2::MmapMut;
@@ -70,7 +70,7 @@ fn closing_sees_progress_in_a_batch_that_outlasts_the_timeout() -> Result<()> {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn globals_are_the_same_on_both_kinds_of_queue_and_outlast_other_loads() -> Result<()> {
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["global_add"])?;
     let (add, mut out) = (module.kernel("global_add")?, agent.host_buffer::<u32>(1)?);
     let mut queues = both_kinds(&agent).map(|options| options.build().unwrap());
     agent.set_idle_timeout(Duration::ZERO)?;
@@ -122,7 +122,7 @@ fn set_up_and_other_queues_go_on_beside_a_running_kernel() -> Result<()> {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn every_queue_works_and_one_more_is_refused() -> Result<()> {
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["count"])?;
     let (count, counter) = (module.kernel("count")?, agent.buffer::<u32>(1)?);
     let (kinds, mut queues) = (both_kinds(&agent), Vec::new());
     for n in 0..31 {
@@ -147,7 +147,7 @@ fn every_queue_works_and_one_more_is_refused() -> Result<()> {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_bad_packet_ends_only_its_queue() -> Result<()> {
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["empty"])?;
     let good = dispatch(&module, "empty")?;
     let packets: [(Packet, &str); 6] = [
         (
@@ -205,7 +205,7 @@ fn a_bad_packet_ends_only_its_queue() -> Result<()> {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_raw_packet_may_have_its_arguments_in_device_memory() -> Result<()> {
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["count"])?;
     let counter = agent.buffer::<u32>(1)?;
     let block = agent.buffer_from(&[counter.address().get(), 0])?;
     for options in both_kinds(&agent) {
@@ -220,6 +220,110 @@ fn a_raw_packet_may_have_its_arguments_in_device_memory() -> Result<()> {
         queue.wait_idle()?;
     }
     assert_eq!(counter.to_vec()?, [2]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_packet_completes_while_a_later_one_waits_to_fetch_its_arguments() -> Result<()> {
+    let (agent, module) = open()?;
+    let (mut queue, gate, flag) = (agent.queue()?, agent.signal(1)?, agent.signal(0)?);
+    let counter = agent.buffer::<u32>(1)?;
+    let block = agent.buffer_from(&[counter.address().get(), 0])?;
+    let mut closed = [DeviceAddress::NULL; 5];
+    closed[0] = gate.address();
+    let arguments = (flag.address().offset(8), 20_000_000_u32);
+    // SAFETY: all that the packets name outlives the last wait. The gate lets them go at once.
+    let (short, long) = unsafe {
+        queue.submit_packet(Barrier::all(closed))?;
+        let short = queue.launch(&module.kernel("empty")?, ONE, ())?;
+        let long = queue.launch(&module.kernel("spin_until")?, ONE, arguments)?;
+        queue.submit_packet(KernelDispatch {
+            kernarg: block.address(),
+            ..dispatch(&module, "count")?
+        })?;
+        (short, long)
+    };
+    gate.set(0)?;
+    let outcome = short
+        .wait_timeout(Duration::from_secs(5))
+        .and_then(|()| long.poll());
+    flag.set(1)?;
+    queue.wait_idle()?;
+    assert!(!outcome?);
+    assert_eq!(counter.to_vec()?, [1]);
+    Ok(())
+}
+
+/// There are more such queues than the driver has connections.
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn profiling_queues_with_running_kernels_hold_up_no_other() -> Result<()> {
+    let (agent, module) = open()?;
+    let options = agent.queue_builder().profiling(true);
+    let mut queues = (0..12)
+        .map(|_| options.build())
+        .collect::<Result<Vec<_>>>()?;
+    let long = queues
+        .iter_mut()
+        .map(|queue| LongKernel::start(&module, queue));
+    let long = long.collect::<Result<Vec<_>>>()?;
+    let mut other = agent.queue()?;
+    // SAFETY: the kernel does nothing.
+    let short = unsafe { other.launch(&module.kernel("empty")?, ONE, ()) }?;
+    short.wait()?;
+    long.iter().for_each(LongKernel::assert_running);
+    let running = Vec::from_iter(long.iter().map(|long| long.running));
+    drop(long);
+    for completion in running {
+        let mut trace = aql::Trace::new();
+        trace.collect(completion)?;
+        let span = &trace.spans()[0];
+        assert!(span.end - span.start > Duration::from_millis(1));
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn new_device_memory_of_any_size_is_zero() -> Result<()> {
+    let (agent, _) = open()?;
+    // The pool then reuses its memory.
+    let _kept = agent.buffer::<u8>(1)?;
+    for bytes in [1, (1 << 20) - 4095, (3 << 20) + 5, (32 << 20) + 1] {
+        drop(agent.buffer_from(&vec![0xFF_u8; bytes])?);
+        assert!(
+            agent.buffer::<u8>(bytes)?.to_vec()? == vec![0; bytes],
+            "{bytes}"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn the_first_launch_of_a_kernel_with_a_large_frame_waits_for_no_other() -> Result<()> {
+    let (agent, module) = open()?;
+    for (bytes, needs_prepare) in [(4096, false), (20_480, true)] {
+        let ptx = format!(
+            ".version 7.0\n.target sm_70\n.address_size 64\n.entry k(.param .u64 out, .param .u32 index) {{
+            .local .align 4 .b8 frame[{bytes}]; .reg .b64 %at, %out; .reg .b32 %r;
+            ld.param.u64 %out, [out]; ld.param.u32 %r, [index]; mov.u64 %at, frame;
+            st.local.u32 [%at], 0; st.local.u32 [%at+8], 7; mad.wide.u32 %at, %r, 4, %at;
+            ld.local.u32 %r, [%at]; st.u32 [%out], %r; }}"
+        );
+        let kernel = agent.load(&Program::new().ptx(&ptx))?.kernel("k")?;
+        let (mut busy, mut queue, mut out) =
+            (agent.queue()?, agent.queue()?, agent.buffer::<u32>(1)?);
+        if needs_prepare {
+            queue.prepare(&kernel)?;
+        }
+        let long = LongKernel::start(&module, &mut busy)?;
+        // SAFETY: the kernel writes one element.
+        unsafe { queue.launch(&kernel, ONE, (&mut out, 2_u32)) }?;
+        assert_eq!(out.to_vec()?, [7]);
+        long.assert_running();
+    }
     Ok(())
 }
 
@@ -238,6 +342,11 @@ fn cuda_sees_whole_workgroups_on_a_ragged_grid_and_only_the_grid_runs() -> Resul
     let (agent, _) = open()?;
     let kernel = agent.load(&Program::new().ptx(SIZES))?.kernel("k")?;
     assert!(kernel.assumes_whole_workgroups());
+    agent
+        .queue_builder()
+        .resident(true)
+        .build()?
+        .prepare(&kernel)?;
     for options in both_kinds(&agent) {
         for (items, expected) in [(100, 100_001), (700, 256_003)] {
             let mut out = agent.buffer::<u32>(768)?;
@@ -260,7 +369,7 @@ fn cuda_sees_whole_workgroups_on_a_ragged_grid_and_only_the_grid_runs() -> Resul
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn only_the_grid_runs_whichever_axes_are_ragged() -> Result<()> {
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["count"])?;
     let count = module.kernel("count")?;
     for options in both_kinds(&agent) {
         let mut queue = options.build()?;

@@ -1,8 +1,8 @@
 //! Resident queues.
 
-use crate::rig::{ONE, dispatch, language, open};
+use crate::rig::{LongKernel, ONE, dispatch, language, open, open_with};
 use aql::packets::{Barrier, KernelDispatch};
-use aql::{Agent, DeviceAddress, Error, Grid, Launch, LaunchProblem, Queue, Result};
+use aql::{Agent, DeviceAddress, Error, Grid, Launch, LaunchProblem, Program, Queue, Result};
 use aql_cuda::{Device, QueueOptions};
 use aql_queue::{Capacity, Producer};
 use std::thread::sleep;
@@ -20,7 +20,7 @@ fn resident(agent: &Agent) -> Result<Queue> {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn workgroups_have_their_own_ids_group_memory_and_barriers() -> Result<()> {
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["reduce", "reduce_dynamic", "grid3d", "hidden"])?;
     let (mut queue, input) = (
         resident(&agent)?,
         agent.buffer_from(&Vec::from_iter(0..1024_u32))?,
@@ -71,6 +71,7 @@ fn workgroups_have_their_own_ids_group_memory_and_barriers() -> Result<()> {
 fn threads_that_have_returned_hold_up_no_barrier() -> Result<()> {
     let (agent, _) = open()?;
     let (kernel, mut queue) = (language(&agent)?.kernel("early_return")?, resident(&agent)?);
+    queue.prepare(&kernel)?;
     for (size, groups) in [(1, 1), (2, 15), (33, 15), (100, 3), (1024, 1)] {
         let mut out = agent.buffer::<u32>(groups)?;
         // SAFETY: there is an element for each workgroup.
@@ -90,7 +91,7 @@ fn threads_that_have_returned_hold_up_no_barrier() -> Result<()> {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_mixed_stream_loses_repeats_and_reorders_nothing() -> Result<()> {
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["count", "scale_add"])?;
     let (count, step, mut queue) = (
         module.kernel("count")?,
         module.kernel("scale_add")?,
@@ -130,7 +131,7 @@ fn a_mixed_stream_loses_repeats_and_reorders_nothing() -> Result<()> {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_packet_that_looks_like_a_free_slot_still_runs() -> Result<()> {
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["empty"])?;
     let (mut queue, signal) = (resident(&agent)?, agent.signal(200)?);
     let packet = KernelDispatch {
         private_size: 0xA5C3_0001,
@@ -149,7 +150,7 @@ fn a_packet_that_looks_like_a_free_slot_still_runs() -> Result<()> {
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn it_waits_for_other_queues_and_they_for_it_and_it_keeps_time() -> Result<()> {
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["scale_add"])?;
     let options = agent.queue_builder().profiling(true);
     let mut queues = [options.build()?, options.resident(true).build()?];
     let (step, mut from, mut to) = (
@@ -256,6 +257,76 @@ fn what_it_cannot_run_is_refused_with_the_reason_and_the_cure() -> Result<()> {
             .to_string()
             .contains("more than 1024 work-items")
     );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn no_packet_waits_for_a_load_so_an_unprepared_kernel_is_refused() -> Result<()> {
+    let (agent, module) = open()?;
+    let (mut queue, mut busy) = (resident(&agent)?, agent.queue()?);
+    let (empty, mut batch) = (module.kernel("empty")?, agent.batch());
+    batch.push(&empty, ONE, ())?;
+    let long = LongKernel::start(&module, &mut busy)?;
+    // SAFETY: the kernel does nothing.
+    for refused in unsafe { [queue.launch(&empty, ONE, ()), queue.submit(&batch)] } {
+        assert!(matches!(
+            refused,
+            Err(Error::Launch {
+                problem: LaunchProblem::Unprepared,
+                ..
+            })
+        ));
+    }
+    queue.wait_idle()?;
+    // SAFETY: as above.
+    unsafe { queue.submit_packet(dispatch(&module, "empty")?) }?;
+    let error = queue.wait_idle().unwrap_err();
+    assert!(error.to_string().contains("`prepare`"), "{error}");
+    long.assert_running();
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn more_kernels_than_one_image_holds_run_in_any_order() -> Result<()> {
+    const KERNELS: u32 = 18;
+    let (agent, _) = open()?;
+    let text = |n| {
+        format!(
+            ".entry k{n}(.param .u64 out) {{ .reg .b64 %at; .reg .b32 %r; ld.param.u64 %at, [out];
+            ld.u32 %r, [%at]; mad.lo.u32 %r, %r, 3, {n}; st.u32 [%at], %r; }}\n"
+        )
+    };
+    let ptx = ".version 7.0\n.target sm_70\n.address_size 64\n".to_owned()
+        + &String::from_iter((0..KERNELS).map(text));
+    let (module, mut queue) = (agent.load(&Program::new().ptx(&ptx))?, resident(&agent)?);
+    let kernel = |n| module.kernel(&format!("k{n}"));
+    (0..KERNELS).try_for_each(|n| queue.prepare(&kernel(n)?))?;
+    let (mut out, mut expected) = (agent.buffer::<u32>(1)?, 0_u32);
+    for n in (0..2 * KERNELS).map(|turn| turn * 7 % KERNELS) {
+        // SAFETY: the kernel keeps to one element.
+        unsafe { queue.launch(&kernel(n)?, ONE, (&mut out,)) }?;
+        expected = expected.wrapping_mul(3).wrapping_add(n);
+    }
+    assert_eq!(out.to_vec()?, [expected]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn a_queue_that_has_drained_has_its_slots_back() -> Result<()> {
+    let (agent, module) = open_with(&["empty"])?;
+    let (empty, mut queue) = (module.kernel("empty")?, resident(&agent)?);
+    for launches in (0..60).map(|round| round % 12) {
+        for _ in 0..launches {
+            // SAFETY: the kernel does nothing.
+            unsafe { queue.launch(&empty, ONE, ()) }?;
+        }
+        let (before, drained) = (queue.ring()?.write_index(), queue.barrier()?);
+        while !drained.poll()? {}
+        assert!(queue.ring()?.read_index() >= before);
+    }
     Ok(())
 }
 

@@ -37,6 +37,19 @@ pub(crate) fn both_kinds(agent: &Agent) -> [QueueBuilder; 2] {
     })
 }
 
+/// Compiles these kernels into the block, for all of the agent's resident queues.
+pub(crate) fn prepare(agent: &Agent, module: &Module, names: &[&str]) -> Result<()> {
+    let mut queue = agent.queue_builder().resident(true).build()?;
+    (names.iter()).try_for_each(|name| queue.prepare(&module.kernel(name)?))
+}
+
+/// The agent, with the test kernels, of which resident queues can launch these.
+pub(crate) fn open_with(names: &[&str]) -> Result<(Agent, Module)> {
+    let (agent, module) = open()?;
+    prepare(&agent, &module, names)?;
+    Ok((agent, module))
+}
+
 /// A raw dispatch of one work-item, with no arguments yet.
 pub(crate) fn dispatch(module: &Module, name: &str) -> Result<KernelDispatch> {
     Ok(KernelDispatch {
@@ -48,16 +61,20 @@ pub(crate) fn dispatch(module: &Module, name: &str) -> Result<KernelDispatch> {
 /// A kernel that runs until this is dropped, or for some tens of seconds.
 pub(crate) struct LongKernel {
     flag: Signal,
-    running: Completion,
+    pub(crate) running: Completion,
 }
 
 impl LongKernel {
     pub(crate) fn start(module: &Module, queue: &mut Queue) -> Result<Self> {
+        Self::start_on(ONE, module, queue)
+    }
+
+    pub(crate) fn start_on(grid: Grid, module: &Module, queue: &mut Queue) -> Result<Self> {
         let (spin, flag) = (module.kernel("spin_until")?, queue.agent().signal(0)?);
         queue.prepare(&spin)?;
         // SAFETY: the kernel reads the low half of the signal's value, which outlives it.
         let running =
-            unsafe { queue.launch(&spin, ONE, (flag.address().offset(8), 20_000_000_u32)) }?;
+            unsafe { queue.launch(&spin, grid, (flag.address().offset(8), 20_000_000_u32)) }?;
         thread::sleep(Duration::from_millis(20));
         Ok(Self { flag, running })
     }

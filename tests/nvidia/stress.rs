@@ -1,6 +1,6 @@
 //! What only a real GPU can show: its caches, its connections and its memory.
 
-use crate::rig::{LongKernel, ONE, both_kinds, open};
+use crate::rig::{LongKernel, ONE, both_kinds, open, open_with};
 use aql::{Grid, Launch, MemoryKind, Result, Wait};
 use aql_syscalls::{Probe, Threads};
 use std::thread;
@@ -10,7 +10,7 @@ use std::thread;
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn no_cache_serves_a_kernel_stale_data() -> Result<()> {
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["scale_add"])?;
     let (step, [default, resident]) = (module.kernel("scale_add")?, both_kinds(&agent));
     for (n, options) in [
         (256, &default),
@@ -49,7 +49,7 @@ fn dispatches_from_eight_threads_lose_repeat_and_tear_nothing() -> Result<()> {
 
 fn checksums(resident: bool, total: u64) -> Result<()> {
     const THREADS: u64 = 8;
-    let (agent, module) = open()?;
+    let (agent, module) = open_with(&["checksum"])?;
     let kernel = module.kernel("checksum")?;
     let options = agent.queue_builder().capacity(8192).wait(Wait::Spin);
     let queue = options
@@ -131,4 +131,25 @@ fn dropped_memory_goes_back_to_the_driver_beside_a_running_kernel() -> Result<()
         long.assert_running();
     }
     Ok(())
+}
+
+#[test]
+#[ignore = "needs an NVIDIA GPU"]
+fn allocating_and_reading_go_on_while_a_kernel_fills_the_gpu() -> Result<()> {
+    let (agent, module) = open()?;
+    let (mut queue, small) = (agent.queue()?, agent.buffer_from(&[7_u32])?);
+    let full = Grid::blocks(2 * agent.compute_units() as usize, 1024);
+    thread::scope(|scope| {
+        let long = LongKernel::start_on(full, &module, &mut queue)?;
+        // This one needs a multiprocessor.
+        let large = scope.spawn(|| agent.buffer::<u8>(64 << 20).map(drop));
+        thread::sleep(std::time::Duration::from_millis(50));
+        for bytes in [4, 31 << 20] {
+            agent.buffer::<u8>(bytes)?;
+        }
+        assert_eq!(small.to_vec()?, [7]);
+        long.assert_running();
+        drop(long);
+        large.join().unwrap()
+    })
 }

@@ -18,6 +18,7 @@ fn whichever_call_fails_nothing_hangs_leaks_or_gives_a_wrong_answer() -> Result<
             "cuMemPoolSetAccess",
             "cuMemAllocFromPoolAsync",
             "cuMemsetD8Async",
+            "cuMemcpyHtoDAsync_v2",
             "cuMemHostRegister_v2",
             "cuMemHostGetDevicePointer_v2",
             "cuModuleLoadDataEx",
@@ -70,6 +71,7 @@ fn a_fault_on_a_resident_queue_ends_every_wait_and_later_set_up() -> Result<()> 
             agent.queue()?,
             agent.queue_builder().resident(true).build()?,
         );
+        queue.prepare(&store)?;
         // SAFETY: nothing is mapped there.
         let stored = unsafe { queue.launch(&store, Grid::SINGLE, (0x3000_u64, 1_u32)) }?;
         for result in [
@@ -116,6 +118,26 @@ fn where_the_edit_does_not_compile_the_original_runs_whole_workgroups() -> Resul
                 .contains("aql_grid_size")
         );
         Ok(())
+    })
+}
+
+#[test]
+fn a_kernel_that_does_not_compile_in_the_block_is_refused_and_the_queue_goes_on() -> Result<()> {
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let module = agent.load(&aql_kernels::program())?;
+        let (empty, trap) = (module.kernel("empty")?, module.kernel("trap")?);
+        let mut queue = agent.queue_builder().resident(true).build()?;
+        queue.prepare(&empty)?;
+        control.fail("cuModuleLoadDataEx", 0, INVALID_PTX);
+        queue.prepare(&trap)?;
+        // SAFETY: neither kernel touches memory.
+        let mut launch = |kernel| unsafe { queue.launch(kernel, Grid::SINGLE, ()) };
+        let error = launch(&trap).unwrap_err();
+        assert!(
+            matches!(error, Error::Launch { .. }) && error.to_string().contains("does not compile")
+        );
+        launch(&empty)?.wait()
     })
 }
 

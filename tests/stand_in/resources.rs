@@ -13,12 +13,14 @@ pub(crate) fn use_everything() -> Result<()> {
         .kernel("fill")?;
     let (mut buffer, mut import) = (agent.buffer::<u32>(4)?, agent.import(vec![0_u32; 4])?);
     let mut copies = agent.copy_queue()?;
+    copies.fill(&mut buffer, 0)?;
     for (resident, value) in [(false, 7_u32), (true, 8)] {
         let mut queue = agent
             .queue_builder()
             .resident(resident)
             .profiling(!resident)
             .build()?;
+        queue.prepare(&fill)?;
         // SAFETY: the buffer has four elements.
         unsafe { queue.launch(&fill, Grid::linear(4, 4), (&mut buffer, value, 4_u32)) }?.wait()?;
         copies.copy(&mut import, &buffer)?.wait()?;
@@ -123,6 +125,57 @@ fn a_load_compiles_only_its_own_file_and_a_launch_loads_nothing() -> Result<()> 
             unsafe { queue.launch(&empty, Grid::SINGLE, ()) }?.wait()?;
         }
         assert_eq!([loads(), control.calls("cuFuncLoad")], before);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_kernel_is_launched_early_unless_the_last_may_trigger_it() -> Result<()> {
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let ptx = ".version 7.8\n.target sm_90\n.address_size 64\n.entry k() { griddepcontrol.launch_dependents; }";
+        let trigger = agent.load(&Program::new().ptx(ptx))?.kernel("k")?;
+        let (empty, mut queue) = (
+            agent.load(&aql_kernels::program())?.kernel("empty")?,
+            agent.queue()?,
+        );
+        for (kernel, early) in [(&empty, 1), (&trigger, 2), (&empty, 2), (&empty, 3)] {
+            // SAFETY: neither kernel touches memory.
+            unsafe { queue.launch(kernel, Grid::SINGLE, ()) }?.wait()?;
+            assert_eq!(control.calls("early launch"), early);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn only_large_buffers_are_cleared_by_a_kernel() -> Result<()> {
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        for (bytes, memsets) in [(4, 0), (31 << 20, 0), (33 << 20, 1)] {
+            agent.buffer::<u8>(bytes)?;
+            assert_eq!(control.calls("cuMemsetD8Async"), memsets);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn preparing_compiles_no_more_however_many_kernels_came_before() -> Result<()> {
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let (mut queue, mut kept) = (agent.queue_builder().resident(true).build()?, Vec::new());
+        let ptx = ".version 7.0\n.target sm_70\n.address_size 64\n.entry k() { ret; }";
+        let mut compiled = Vec::new();
+        for _ in 0..34 {
+            let kernel = agent.load(&Program::new().ptx(ptx))?.kernel("k")?;
+            let before = control.calls("byte of PTX");
+            queue.prepare(&kernel)?;
+            compiled.push(control.calls("byte of PTX") - before);
+            kept.push(kernel);
+        }
+        assert!(compiled[0] < compiled[15]);
+        assert_eq!(compiled[..18], compiled[16..]);
         Ok(())
     })
 }

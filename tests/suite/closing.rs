@@ -232,6 +232,7 @@ fn a_lost_launch_spoils_its_modules_globals_until_they_are_written() -> Result<(
     let rig = Rig::new();
     let mut module = rig.agent.load(&aql_kernels::program())?;
     let (kernel, mut batch) = (module.kernel("empty")?, rig.agent.batch());
+    rig.queue().prepare(&kernel)?;
     batch.push(&kernel, Grid::SINGLE, ())?;
     // SAFETY: the kernel does nothing.
     let run = |queue: &mut Queue, as_batch| unsafe {

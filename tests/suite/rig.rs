@@ -2,11 +2,12 @@
 
 use aql::packets::Barrier;
 use aql::{
-    Agent, Arguments, Buffer, Completion, DeviceAddress, Error, Grid, Kernel, Launch,
+    Agent, AgentKind, Arguments, Buffer, Completion, DeviceAddress, Error, Grid, Kernel, Launch,
     LaunchProblem, Module, Queue, QueueBuilder, Result, Selector, Signal, Slice, SliceMut,
 };
 use std::fmt::Debug;
 use std::process::Command;
+use std::sync::Mutex;
 use std::time::Duration;
 use std::{array, env, thread};
 
@@ -23,10 +24,16 @@ pub(crate) fn open() -> Agent {
     opened.unwrap_or_else(|error| panic!("AQL_TEST_AGENT={name}: {error}"))
 }
 
+fn is_resident() -> bool {
+    env::var_os("AQL_TEST_RESIDENT").is_some()
+}
+
 /// The agent under test, with the test kernels loaded.
 pub(crate) struct Rig {
     pub(crate) agent: Agent,
     pub(crate) module: Module,
+    /// The kernels that resident queues can launch, if the queues under test are such.
+    prepared: Option<Mutex<Vec<DeviceAddress>>>,
 }
 
 impl Rig {
@@ -36,17 +43,32 @@ impl Rig {
 
     pub(crate) fn on(agent: Agent) -> Self {
         let module = agent.load(&aql_kernels::program()).unwrap();
-        Self { agent, module }
+        let prepared = (is_resident() && agent.kind() == AgentKind::Cuda).then(Mutex::default);
+        Self {
+            agent,
+            module,
+            prepared,
+        }
     }
 
     pub(crate) fn kernel(&self, name: &str) -> Kernel {
-        self.module.kernel(name).unwrap()
+        let kernel = self.module.kernel(name).unwrap();
+        if let Some(mut prepared) = self.prepared.as_ref().map(|list| list.lock().unwrap())
+            && !prepared.contains(&kernel.object())
+        {
+            // After a fault this fails, and so will the launch.
+            let _ = self
+                .options()
+                .build()
+                .and_then(|mut queue| queue.prepare(&kernel));
+            prepared.push(kernel.object());
+        }
+        kernel
     }
 
     /// The options of a small queue that waits when it is full.
     pub(crate) fn options(&self) -> QueueBuilder {
-        let resident = env::var_os("AQL_TEST_RESIDENT").is_some();
-        let options = self.agent.queue_builder().resident(resident);
+        let options = self.agent.queue_builder().resident(is_resident());
         options.capacity(RING).wait_when_full(true)
     }
 

@@ -107,7 +107,10 @@ impl<'a> Bench<'a> {
 
     /// Has every producer of `point` warm up and then run `timed`, all at once.
     pub(super) fn measure(&self, point: Point, timed: impl Timed) -> Result<Outcome> {
-        let (kernel, _) = self.kernel()?;
+        let mut kernels = vec![self.kernel()?.0, self.builtin.kernel("count")?];
+        if point.until == Until::First {
+            kernels.push(self.builtin.kernel("fill")?);
+        }
         let options = self
             .global
             .queue_of(self.agent, self.queue_kind())
@@ -117,11 +120,15 @@ impl<'a> Bench<'a> {
         let options = self.user.iter().fold(options, |all, user| user.queue(all));
         if point.producers == 1 {
             let mut queue = options.build()?;
-            queue.prepare(&kernel)?;
+            kernels
+                .iter()
+                .try_for_each(|kernel| queue.prepare(kernel))?;
             self.measure_on([&mut queue], point, timed)
         } else {
             let mut queue = options.build_shared()?;
-            queue.prepare(&kernel)?;
+            kernels
+                .iter()
+                .try_for_each(|kernel| queue.prepare(kernel))?;
             self.measure_on((0..point.producers).map(|_| &queue), point, timed)
         }
     }

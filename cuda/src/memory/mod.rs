@@ -18,6 +18,11 @@ use std::sync::{Arc, Mutex, OnceLock};
 const CU_MEMHOSTREGISTER_PORTABLE: u32 = 1;
 const CU_MEMHOSTREGISTER_DEVICEMAP: u32 = 2;
 
+/// The driver's memset is a kernel, which waits for room on a multiprocessor. So new memory up to this
+/// size is cleared by copies from the host. More would take over a millisecond that way.
+const LARGEST_CLEARED_BY_COPIES: usize = 32 << 20;
+const ZERO_BYTES: usize = 1 << 20;
+
 /// The memory of one GPU.
 #[derive(Debug)]
 pub(crate) struct Heap {
@@ -25,6 +30,10 @@ pub(crate) struct Heap {
     host: Pool,
     /// For the host's reads and writes of device memory.
     transfers: Stream,
+    /// For memsets, so that nothing else waits behind one.
+    memsets: Stream,
+    /// [`ZERO_BYTES`] of zeros from the host's pool.
+    zeros: DeviceAddress,
     /// Unpinning waits for the kernels of the context that did the pinning, so imports have one
     /// with no kernels. `None` if the GPU allows only one context.
     import_context: OnceLock<Option<Context>>,
@@ -65,10 +74,17 @@ pub struct Budget {
 
 impl Heap {
     pub(crate) fn new(gpu: &Arc<Gpu>) -> Result<Arc<Self>, Error> {
+        let (device, host) = (Pool::new(gpu, Side::Device)?, Pool::new(gpu, Side::Host)?);
+        let (transfers, memsets) = (Stream::new(&gpu.context)?, Stream::new(&gpu.context)?);
+        let zeros = host.allocate(&gpu.enter()?, ZERO_BYTES)?;
+        // SAFETY: the memory is new and this long.
+        unsafe { zeros.as_ptr::<u8>().write_bytes(0, ZERO_BYTES) };
         Ok(Arc::new(Self {
-            device: Pool::new(gpu, Side::Device)?,
-            host: Pool::new(gpu, Side::Host)?,
-            transfers: Stream::new(&gpu.context)?,
+            device,
+            host,
+            transfers,
+            memsets,
+            zeros,
             import_context: OnceLock::new(),
             mapped: Mutex::default(),
             gpu: gpu.clone(),
@@ -93,9 +109,16 @@ impl Heap {
             len,
             module: None,
         };
-        // SAFETY: `transfer` checks the range.
+        // SAFETY: `transfer` checks the range, and no copy is longer than the zeros.
         memory.transfer(0, len, |driver, to, stream| unsafe {
-            driver.cuMemsetD8Async(to, 0, len, stream)
+            if len > LARGEST_CLEARED_BY_COPIES {
+                driver.cuMemsetD8Async(to, 0, len, self.memsets.handle)?;
+                return driver.cuStreamSynchronize(self.memsets.handle);
+            }
+            (0..len).step_by(ZERO_BYTES).try_for_each(|done| {
+                let bytes = ZERO_BYTES.min(len - done);
+                driver.cuMemcpyHtoDAsync_v2(to + done as u64, self.zeros.as_ptr(), bytes, stream)
+            })
         })?;
         Ok(memory)
     }
@@ -197,6 +220,13 @@ impl Heap {
             len,
             module: Some(module.clone()),
         }
+    }
+}
+
+impl Drop for Heap {
+    fn drop(&mut self) {
+        // SAFETY: it came from this pool, and every copy from it has been waited for.
+        unsafe { self.host.free(self.zeros) };
     }
 }
 

@@ -294,6 +294,13 @@ fn the_assembler_takes_the_block_with_kernels_in_it() {
     }
 }
 
+#[test]
+#[ignore = "needs NVIDIA's ptxas and nvdisasm"]
+fn the_assembler_keeps_the_calls_that_warm_up_the_services() {
+    let code = assemble(include_str!("../../device/services.ptx"), "sm_90");
+    assert_eq!(code.matches(" CALL.").count(), 4, "{code}");
+}
+
 /// For each kernel, whether it touches global or constant memory before it has waited for the one before.
 fn touches_memory_early(machine_code: &str) -> Vec<bool> {
     let kernels = machine_code.split(".section\t.text.").skip(1);

@@ -1,8 +1,8 @@
 //! The host's side of a resident queue, whose packet processor is the block in device/.
 //!
 //! The block leaves by its own clock, and in front of any packet that it cannot run. The queue's
-//! thread then watches the ring in its place. It checks the next packet, has its kernel linked in
-//! if need be, and starts the block again. So submitting never needs a syscall.
+//! thread then watches the ring in its place. It checks the next packet, and starts the image of
+//! the block that has its kernel. So submitting never needs a syscall.
 
 mod layout;
 mod linker;
@@ -63,6 +63,7 @@ impl Resident {
         capacity: Capacity,
     ) -> Result<Self, Error> {
         services.loader.paster.start()?;
+        all.linker.start(&services.gpu)?;
         let ring = PinnedRing::new(&services.heap, capacity)?;
         Ok(Self {
             all: all.clone(),
@@ -83,21 +84,16 @@ impl Resident {
     /// Links `kernel` in, if it is one that can be.
     pub(crate) fn prepare(&self, services: &Services, kernel: &Kernel) -> Result<(), Error> {
         match kernel.0.pasted() {
-            Ok(_) => self.image(services, Some(kernel)).map(drop),
+            Ok(_) => self.all.linker.add(&services.gpu, &services.loader, kernel),
             Err(_) => Ok(()),
         }
-    }
-
-    fn image(&self, services: &Services, kernel: Option<&Kernel>) -> Result<Arc<Image>, Error> {
-        self.all
-            .linker
-            .image(&services.gpu, &services.loader, kernel)
     }
 
     /// Keeps the queue served until it is stopped or faults. The block has left when this returns.
     pub(crate) fn serve(&self, queue: &Served, driver: &Current<'_>) -> Result<(), Fault> {
         let (blocks, leave) = (&queue.services.gpu.blocks, self.ring.leave());
         let mut last_ran: Option<Instant> = None;
+        let mut last_kernel = DeviceAddress::NULL;
         loop {
             let next = queue.wait_for(false, || {
                 // A timeout beyond one stay is made up of several.
@@ -113,8 +109,8 @@ impl Resident {
             if queue.is_stopping() {
                 return Ok(());
             }
-            let image = self.image(&queue.services, next.as_ref());
-            let image = image.map_err(|error| queue.fault_of(driver, error))?;
+            last_kernel = next.map_or(last_kernel, |kernel| kernel.object());
+            let image = self.all.linker.image(last_kernel);
             let present = queue.wait_for(false, || Ok(blocks.admit(leave)))?;
             let first = self.ring().read_index();
             self.run_block(queue, driver, &image)?;
@@ -139,7 +135,10 @@ impl Resident {
                 kernel
                     .check_resident(&dispatch)
                     .map_err(Fault::NotResident)?;
-                Ok(Some(Some(kernel)))
+                match kernel.is_prepared() {
+                    true => Ok(Some(Some(kernel))),
+                    false => Err(Fault::NotResident("`prepare` has not been called for it")),
+                }
             }
             Work::Copy(_) | Work::Fill(_) => Err(Fault::NotResident("it is a copy or a fill")),
         }

@@ -90,7 +90,8 @@ impl Control {
         self.call("stand_in_fail", "", 0, 0) != 0
     }
 
-    /// How often the entry point `name` has been called.
+    /// How often the entry point `name` has been called. `"early launch"` counts the programmatic
+    /// dependent launches, and `"byte of PTX"` what has been compiled.
     pub fn calls(&self, name: &str) -> u64 {
         self.call("stand_in_calls", name, 0, 0)
     }

@@ -6,6 +6,7 @@
 //! - Freeing memory outside a pool, unregistering it in the primary context, and loading or unloading
 //!   code, wait for every stream. A kernel is loaded at its first launch, unless `cuFuncLoad` came
 //!   first. With `CUDA_LAUNCH_BLOCKING` set, a launch waits for its kernel.
+//! - So does enlarging the stacks, which a launch does if they are too small for it.
 //! - A launch blocks while its stream holds 1,024 others.
 //! - An access outside live memory is a fault, and a fault ends all work in the process.
 //! - New memory holds rubbish, and a pool keeps freed memory until a synchronisation.

@@ -123,7 +123,11 @@ impl LaunchRules for Rules {
 
     fn check_resident(&self, packet: KernelDispatch) -> Result<(), LaunchProblem> {
         (self.kernel.check_resident(&packet))
-            .map_err(|reason| LaunchProblem::NeedsDefaultQueue { reason })
+            .map_err(|reason| LaunchProblem::NeedsDefaultQueue { reason })?;
+        match self.kernel.is_prepared() {
+            true => Ok(()),
+            false => Err(LaunchProblem::Unprepared),
+        }
     }
 }
 

@@ -28,3 +28,15 @@ struct Large {
     u32 words[5000];
 };
 KERNEL last_word(u32 *out, Large large) { *out = large.words[4999]; }
+
+KERNEL allocate(u32 value) {
+    volatile u32 *word = (u32 *)malloc(4);
+    *word = value;
+    free((void *)word);
+}
+
+// Lets the next kernel start, and then runs until the host sets the flag, or for 5 s or so.
+KERNEL trigger_and_stay(volatile u32 *flag) {
+    cudaTriggerProgrammaticLaunchCompletion();
+    for (u32 turn = 0; turn < 250000 && !*flag; turn++) __nanosleep(20000);
+}

@@ -3,9 +3,10 @@
 use super::call::{CONTEXT_USERS, INITIALISED, PRIMARY, PUSHED, entry_points};
 use super::handles::{Handle, Table};
 use crate::memory::DEVICE_BYTES;
-use crate::status::{Status, abort};
+use crate::status::{Result, Status, abort};
+use crate::stream::wait_for_all;
 use std::ffi::{CStr, c_char};
-use std::sync::atomic::Ordering;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const NAME: &CStr = c"libcuda stand-in";
 
@@ -20,6 +21,16 @@ pub(super) const MAX_SHARED: u32 = 227 << 10;
 
 /// Besides the primary one. Nothing runs in them.
 pub(super) static OTHER_CONTEXTS: Table<()> = Table::new();
+
+const STACK_SIZE: i32 = 0;
+static STACK_BYTES: AtomicUsize = AtomicUsize::new(1024);
+
+pub(super) fn grow_stacks(bytes: usize) -> Result {
+    match STACK_BYTES.fetch_max(bytes, Ordering::SeqCst) < bytes {
+        true => wait_for_all(),
+        false => Ok(()),
+    }
+}
 
 entry_points! { Nothing:
     fn cuInit(flags: u32) {
@@ -99,9 +110,17 @@ entry_points! { Init:
         OTHER_CONTEXTS.remove(context);
     }
 
-    fn cuCtxSetLimit(_limit: i32, _value: usize) {
+    fn cuCtxGetLimit(value: &mut usize, limit: i32) {
+        Status::INVALID_VALUE.unless(limit == STACK_SIZE)?;
+        *value = STACK_BYTES.load(Ordering::SeqCst);
+    }
+
+    fn cuCtxSetLimit(limit: i32, value: usize) {
         if PUSHED.with_borrow(|pushed| pushed.last() == Some(&PRIMARY)) {
-            abort("this would change a limit of other code's kernels");
+            if limit != STACK_SIZE || value < STACK_BYTES.load(Ordering::SeqCst) {
+                abort("this would take something from other code's kernels");
+            }
+            grow_stacks(value)?;
         }
     }
 

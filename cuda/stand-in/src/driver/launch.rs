@@ -1,7 +1,7 @@
 //! Launches, alone and in graphs.
 
-use super::call::entry_points;
-use super::device::{MAX_BLOCK, MAX_GRID, MULTIPROCESSORS};
+use super::call::{CALLS, entry_points};
+use super::device::{MAX_BLOCK, MAX_GRID, MULTIPROCESSORS, grow_stacks};
 use super::handles::{Handle, Table};
 use super::module::{FUNCTIONS, Function};
 use super::stream::STREAMS;
@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex};
 use std::{env, slice};
 
 const COOPERATIVE: u32 = 2;
+const PROGRAMMATIC: u32 = 6;
 // The keys of a launch's `extra` list.
 const BUFFER_POINTER: usize = 1;
 const BUFFER_SIZE: usize = 2;
@@ -89,6 +90,7 @@ impl Launch {
             }
         }
         function.load()?;
+        grow_stacks(function.kernel.local_bytes as usize)?;
         Ok(Self {
             function,
             shape,
@@ -137,7 +139,11 @@ entry_points! { Context:
         let launch = unsafe { Launch::new(function, shape, Parameters { each, extra }) }?;
         for index in 0..config.attribute_count as usize {
             // SAFETY: the client has this many attributes.
-            if let [COOPERATIVE, _, 1, ..] = unsafe { *config.attributes.add(index) } {
+            let attribute = unsafe { *config.attributes.add(index) };
+            if let [PROGRAMMATIC, _, 1, ..] = attribute {
+                *CALLS.lock().unwrap().entry("early launch").or_default() += 1;
+            }
+            if let [COOPERATIVE, _, 1, ..] = attribute {
                 let each = launch.function.blocks_per_multiprocessor(shape.threads(), shape.shared);
                 let fits = shape.blocks() <= u64::from(each * MULTIPROCESSORS);
                 Status::COOPERATIVE_TOO_LARGE.unless(fits)?;

@@ -1,6 +1,6 @@
 //! Modules and their kernels.
 
-use super::call::entry_points;
+use super::call::{CALLS, entry_points};
 use super::device::{MAX_SHARED, MAX_THREADS, THREADS_PER_MULTIPROCESSOR, USUAL_SHARED};
 use super::handles::{Handle, Table};
 use crate::memory::{self, Kind};
@@ -85,6 +85,7 @@ entry_points! { Context:
         // SAFETY: text ends in a zero, and every binary format has one in its header.
         let text = unsafe { CStr::from_ptr(image) }.to_string_lossy();
         Status::INVALID_IMAGE.unless(text.contains(".version"))?;
+        *CALLS.lock().unwrap().entry("byte of PTX").or_default() += text.len() as u64;
         let (kernels, variables) = parse(&text).map_err(|message| {
             // SAFETY: these are the client's options.
             unsafe { log(&message, count as usize, options, values) };
