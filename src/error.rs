@@ -21,7 +21,7 @@ pub enum Error {
     /// queue has finished nothing for a second.
     ///
     /// A queue is also full for work that must wait for another queue, while it has yet to reach its
-    /// waits for three earlier laps of that queue's ring. Three queues that lag so at once can cause
+    /// waits for three earlier laps of that queue's ring. Two queues that lag so at once can cause
     /// this for any other. There it is the awaited queue that needs a larger capacity.
     #[error(
         "the queue is full; try again later, or build it with `wait_when_full` or a larger \

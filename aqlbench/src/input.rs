@@ -48,8 +48,10 @@ pub(crate) fn map(path: &Path, limit: Limit) -> Result<Mmap> {
         );
         // A pipe has no length and cannot be mapped. Nor can what is in /proc.
         if !found.is_file() || found.len() == 0 {
-            let mut copy = tempfile::tempfile()?;
-            io::copy(&mut file.take(limit.bytes.saturating_add(1)), &mut copy)?;
+            const COPYING: &str = "a pipe is copied to TMPDIR first";
+            ensure!(!found.is_dir(), "it is a folder");
+            let mut copy = tempfile::tempfile().context(COPYING)?;
+            io::copy(&mut file.take(limit.bytes.saturating_add(1)), &mut copy).context(COPYING)?;
             file = copy;
         }
         limit.check(file.metadata()?.len())?;
@@ -60,14 +62,23 @@ pub(crate) fn map(path: &Path, limit: Limit) -> Result<Mmap> {
     map().with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// A byte order mark, as editors and PowerShell write, overrides the encoding.
+pub(crate) fn text(file: &[u8]) -> Cow<'_, str> {
+    encoding_rs::UTF_8.decode(file).0
+}
+
+/// Enough of the [`text`] to tell a wrong file by.
+pub(crate) fn start_of_text(file: &[u8]) -> Cow<'_, str> {
+    text(&file[..file.len().min(1 << 20)])
+}
+
 /// The text of `file`, if it is PTX. Any other file shows by its start, and is not read to its end.
 pub(crate) fn ptx(file: &[u8]) -> Result<Option<Cow<'_, str>>> {
-    let decode = |bytes| encoding_rs::UTF_8.decode(bytes).0;
-    let start = decode(&file[..file.len().min(1 << 20)]);
+    let start = start_of_text(file);
     let mut words = start.split_whitespace().take_while(|it| !it.contains('\0'));
     if !words.any(|word| word == ".version") {
         return Ok(None);
     }
     Limit::PTX.check(file.len() as u64)?;
-    Ok(Some(decode(file)))
+    Ok(Some(text(file)))
 }

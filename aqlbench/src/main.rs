@@ -19,7 +19,7 @@ mod run;
 mod syscalls;
 
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -70,6 +70,17 @@ enum Command {
 }
 
 impl Command {
+    /// The files that it is given, to read or to write.
+    fn files(&self) -> Vec<&Path> {
+        match self {
+            Self::Inspect(options) => vec![&options.file],
+            Self::Run(options) => options.kernel.files().collect(),
+            Self::Latency(options) => options.shared.kernel.files().collect(),
+            Self::Throughput(options) => options.shared.kernel.files().collect(),
+            _ => Vec::new(),
+        }
+    }
+
     /// Whether its report has rows, which `--baseline` and `--plot` work on.
     fn measures(&self) -> bool {
         matches!(
@@ -103,9 +114,11 @@ fn deliver(cli: &Cli, name: &str) -> Result<Report> {
             "`{name}` times nothing, so it takes no --baseline or --plot"
         )))?;
     }
-    for path in [&global.plot, &global.save].into_iter().flatten() {
-        output::check(path)?;
-    }
+    // A kernel's result may replace its input, and a saved run its baseline. Nothing else may.
+    let named = Vec::from_iter(cli.command.iter().flat_map(Command::files));
+    let (plot, save_to) = (global.plot.as_deref(), global.save.as_deref());
+    output::check(plot.into_iter().chain(save_to), named)?;
+    output::check(plot, global.baseline.as_deref())?;
     let mut report = Report::new(name);
     if let Some(path) = &global.baseline {
         report.compare_with(Baseline::load(path, name, global.statistic)?);
@@ -113,7 +126,10 @@ fn deliver(cli: &Cli, name: &str) -> Result<Report> {
     interrupt::install()?;
 
     execute(cli, &mut report)?;
-    interrupt::check()?;
+    // `run` has replaced its files by now, and must say so.
+    if !matches!(cli.command, Some(Command::Run(_))) {
+        interrupt::check()?;
+    }
     report.judge(global.threshold);
     save(&mut report, &global.plot, Report::to_svg);
     save(&mut report, &global.save, |it| {

@@ -1,44 +1,118 @@
 //! Writing files, each whole or not at all.
 
+use std::collections::HashSet;
 use std::fs::{self, Metadata, Permissions};
-use std::io::{ErrorKind, Write};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use nix::unistd::{AccessFlags, access};
+use rustix::fs::{Access, AtFlags, CWD, Mode, StatxAttributes, StatxFlags, access, statx};
 use tempfile::NamedTempFile;
 
-/// Fails if [`write`] is sure to, and changes nothing.
-pub(crate) fn check(path: &Path) -> Result<()> {
-    Draft::begin(path).map(drop).with_context(|| failed(path))
+use crate::measure::interrupt;
+
+/// Fails if [`write`] is sure to for one of `outputs`, or would replace another of them or one of
+/// `inputs`. It changes nothing.
+pub(crate) fn check<'a>(
+    outputs: impl IntoIterator<Item = &'a Path>,
+    inputs: impl IntoIterator<Item = &'a Path>,
+) -> Result<()> {
+    let inputs = inputs.into_iter().map(fs::canonicalize);
+    let mut taken: HashSet<_> = inputs.filter_map(Result::ok).collect();
+    for path in outputs {
+        let mut check = || {
+            if let Destination::Draft(draft) = Destination::open(path)? {
+                ensure!(
+                    taken.insert(draft.target),
+                    "the command names that file twice"
+                );
+            }
+            Ok(())
+        };
+        check().with_context(|| failed(path))?;
+    }
+    Ok(())
 }
 
-/// Gives each file its bytes. None is replaced until all of them are on the disk.
+/// Gives each file its bytes. None is replaced until all of them are on the disk, nor if the user
+/// has asked to stop by then.
 pub(crate) fn write<'a>(
     files: impl IntoIterator<Item = Result<(&'a Path, Vec<u8>)>>,
 ) -> Result<()> {
     let mut drafts = Vec::new();
     for file in files {
         let (path, bytes) = file?;
-        let fill = || match Draft::begin(path)? {
-            Some(draft) => draft.fill(&bytes).map(Some),
-            None => Ok(fs::write(path, &bytes).map(|()| None)?),
+        let mut fill = || {
+            match Destination::open(path)? {
+                Destination::Draft(draft) => drafts.push((path, draft.fill(&bytes)?)),
+                Destination::Stdout => io::stdout().write_all(&bytes)?,
+                Destination::Stderr => io::stderr().write_all(&bytes)?,
+                Destination::Direct => fs::write(path, &bytes)?,
+            }
+            anyhow::Ok(())
         };
-        drafts.extend(
-            fill()
-                .with_context(|| failed(path))?
-                .map(|draft| (path, draft)),
-        );
+        fill().with_context(|| failed(path))?;
+        interrupt::check()?;
     }
     for (path, Draft { file, target }) in drafts {
-        file.persist(target).with_context(|| failed(path))?;
+        let renamed = file.persist(target).map_err(|refused| refused.error);
+        renamed.with_context(|| failed(path))?;
     }
     Ok(())
 }
 
 fn failed(path: &Path) -> String {
     format!("cannot write {}", path.display())
+}
+
+/// Where the bytes for a path go.
+enum Destination {
+    Draft(Draft),
+    Stdout,
+    Stderr,
+    /// A device, a pipe or an open descriptor. Replacing it would cut off whoever holds it.
+    Direct,
+}
+
+impl Destination {
+    fn open(path: &Path) -> Result<Self> {
+        let old = match fs::metadata(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            found => Some(found?),
+        };
+        let ends_in_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/");
+        if ends_in_slash || old.as_ref().is_some_and(Metadata::is_dir) {
+            bail!("it is a folder");
+        }
+        let (mut target, descriptors) = (in_real_folder(path)?, fs::canonicalize("/dev/fd"));
+        while let Ok(link) = fs::read_link(&target) {
+            if target.parent() == descriptors.as_deref().ok() {
+                return Ok(match target.file_name().and_then(|name| name.to_str()) {
+                    Some("1") => Self::Stdout,
+                    Some("2") => Self::Stderr,
+                    _ => Self::Direct,
+                });
+            }
+            target = in_real_folder(&target.with_file_name(link))?;
+        }
+        if let Some(old) = &old {
+            // Renaming would replace even a file that the user has protected.
+            access(path, Access::WRITE_OK)?;
+            if !old.is_file() {
+                return Ok(Self::Direct);
+            }
+        }
+        Draft::begin(target, old).map(Self::Draft)
+    }
+}
+
+/// `path`, with the links in all but its last part followed.
+fn in_real_folder(path: &Path) -> Result<PathBuf> {
+    let path = path::absolute(path)?;
+    let (folder, name) = (path.parent().zip(path.file_name())).context("it is a folder")?;
+    let missing = || format!("there is no folder {}", folder.display());
+    Ok(folder.canonicalize().with_context(missing)?.join(name))
 }
 
 /// A file's new contents, beside it under another name.
@@ -48,40 +122,30 @@ struct Draft {
 }
 
 impl Draft {
-    /// `None` for a device or a pipe, which has no contents to lose and must not be replaced.
-    fn begin(path: &Path) -> Result<Option<Self>> {
-        let old = match fs::metadata(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            found => Some(found?),
-        };
-        let ends_in_slash = path.as_os_str().as_encoded_bytes().ends_with(b"/");
-        if ends_in_slash || old.as_ref().is_some_and(Metadata::is_dir) {
-            bail!("it is a folder");
-        }
-        if let Some(old) = &old {
-            // Renaming would replace even a file that the user has protected.
-            access(path, AccessFlags::W_OK)?;
-            if !old.is_file() {
-                return Ok(None);
-            }
-        }
-        let mut target = path::absolute(path)?;
-        while let Ok(link) = fs::read_link(&target) {
-            target = target.with_file_name(link);
-        }
+    /// `old` describes what is at `target` now.
+    fn begin(target: PathBuf, old: Option<Metadata>) -> Result<Self> {
         let folder = target.parent().context("it is a folder")?;
-        ensure!(folder.is_dir(), "there is no folder {}", folder.display());
         let file = tempfile::Builder::new()
             .prefix(".aqlbench-")
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder)
             .context("its folder must take a new file")?;
         if let Some(old) = old {
+            const CURE: &str = "so it cannot be replaced in one step; work on a copy";
+            let (user, folder) = (file.as_file().metadata()?.uid(), folder.metadata()?);
+            let is_sticky = Mode::from_raw_mode(folder.mode()).contains(Mode::SVTX);
+            ensure!(
+                !is_sticky || [0, old.uid(), folder.uid()].contains(&user),
+                "it is another user's, in a shared folder, {CURE}"
+            );
+            let about = statx(CWD, &target, AtFlags::empty(), StatxFlags::empty())?;
+            let is_mounted = about.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
+            ensure!(!is_mounted, "it is mounted by itself, {CURE}");
             // Only root may give a file away, and others have no need to.
             let _ = fchown(&file, Some(old.uid()), Some(old.gid()));
             file.as_file().set_permissions(old.permissions())?;
         }
-        Ok(Some(Self { file, target }))
+        Ok(Self { file, target })
     }
 
     fn fill(self, bytes: &[u8]) -> Result<Self> {

@@ -16,11 +16,11 @@ use crate::report::{Report, units};
 #[command(mut_arg("kernel", |kernel| kernel.required(true)))]
 pub(crate) struct Options {
     #[command(flatten)]
-    kernel: KernelOptions,
+    pub(crate) kernel: KernelOptions,
 }
 
 pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Result<()> {
-    options.kernel.outputs().try_for_each(output::check)?;
+    output::check(options.kernel.outputs(), options.kernel.code_file())?;
     let agent = global.open(report)?;
     let user = options
         .kernel

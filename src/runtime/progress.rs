@@ -15,10 +15,15 @@ const LOOKS: u32 = 8;
 const LEAST_TIMEOUT: Duration = Duration::from_millis(50);
 
 impl Track {
+    /// How long work may make no progress before it is given up.
+    pub(super) fn stall_timeout(&self) -> Duration {
+        self.policy().timeout.max(LEAST_TIMEOUT)
+    }
+
     /// The way for [`while_progressing`](Self::while_progressing) to wait.
     pub(super) fn brief_wait(&self) -> WaitPolicy {
         WaitPolicy {
-            timeout: self.policy().timeout.max(LEAST_TIMEOUT) / LOOKS,
+            timeout: self.stall_timeout() / LOOKS,
             ..self.policy().waiting_when_full()
         }
     }
@@ -26,7 +31,7 @@ impl Track {
     /// Repeats `attempt`, which waits [briefly](Self::brief_wait), while it times out. The queue's own
     /// timeout counts from the last progress of this queue, or of one that it is waiting for.
     pub(super) fn while_progressing<T>(&self, mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-        let timeout = self.policy().timeout.max(LEAST_TIMEOUT);
+        let timeout = self.stall_timeout();
         let mut last = None;
         loop {
             match attempt() {

@@ -118,7 +118,7 @@ impl Track {
     /// Marks a queue dead whose work is not going to finish, and returns the cause.
     fn abandon(&self, occasion: &str) -> Fault {
         let fault = self.fail(self.engine.query_fault().unwrap_or_else(|| {
-            let timeout = self.policy().timeout;
+            let timeout = self.stall_timeout();
             let reason = format!("{occasion} and its work made no progress for {timeout:?}");
             Fault::new(FaultKind::Abandoned, None, reason)
         }));

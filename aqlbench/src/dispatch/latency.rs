@@ -33,7 +33,7 @@ pub(crate) struct Options {
     #[arg(long, value_delimiter = ',')]
     until: Vec<Until>,
     #[command(flatten)]
-    shared: Shared,
+    pub(crate) shared: Shared,
 }
 
 fn rate(text: &str) -> Result<f64, &'static str> {

@@ -21,7 +21,7 @@ use crate::options::{Global, duration};
 use crate::report::{Report, Row};
 
 #[derive(Debug, clap::Args)]
-struct Shared {
+pub(crate) struct Shared {
     /// Make this many dispatches for each row, rounded up to whole batches
     #[arg(long, value_name = "N", value_parser = dispatch_count())]
     dispatches: Option<u64>,
@@ -43,7 +43,7 @@ struct Shared {
         flatten,
         next_help_heading = "Your own kernel, instead of one that counts its runs"
     )]
-    kernel: KernelOptions,
+    pub(crate) kernel: KernelOptions,
 }
 
 /// Parses a number of dispatches.

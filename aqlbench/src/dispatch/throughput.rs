@@ -21,7 +21,7 @@ const SLICE: u64 = 256;
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     #[command(flatten)]
-    shared: Shared,
+    pub(crate) shared: Shared,
 }
 
 pub(crate) fn run(

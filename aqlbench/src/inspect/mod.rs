@@ -16,7 +16,7 @@ use crate::report::Report;
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
     /// An AMD code object, an offload bundle, a host binary that embeds bundles, PTX, or `builtin`
-    file: PathBuf,
+    pub(crate) file: PathBuf,
 }
 
 pub(crate) fn run(options: &Options, report: &mut Report) -> Result<()> {

@@ -19,7 +19,7 @@ pub(crate) enum Argument {
     Out(PathBuf, usize),
     InOut(PathBuf),
     Null,
-    Value(Vec<u8>),
+    Value { bytes: Vec<u8>, text: String },
 }
 
 impl Argument {
@@ -31,22 +31,22 @@ impl Argument {
         };
         let mut parts = given.as_bytes().splitn(2, |&byte| byte == b':');
         let [kind, rest] = [(); 2].map(|()| parts.next().unwrap_or_default());
-        match (
+        let bytes = match (
             &*String::from_utf8_lossy(kind),
             &*String::from_utf8_lossy(rest),
         ) {
-            ("null", "") => Ok(Self::Null),
-            ("in", _) => path(rest).map(Self::In),
-            ("inout", _) => path(rest).map(Self::InOut),
+            ("null", "") => return Ok(Self::Null),
+            ("in", _) => return path(rest).map(Self::In),
+            ("inout", _) => return path(rest).map(Self::InOut),
             ("out", text) => {
                 let (_, bytes) = text.rsplit_once(':').ok_or("use out:PATH:BYTES")?;
-                match bytes.parse() {
+                return match bytes.parse() {
                     Ok(size @ 1..) => Ok(Self::Out(
                         path(&rest[..rest.len() - bytes.len() - 1])?,
                         size,
                     )),
                     _ => Err(format!("`{bytes}` is not a positive number of bytes")),
-                }
+                };
             }
             ("u8", text) => integer::<u8>(text),
             ("u16", text) => integer::<u16>(text),
@@ -61,6 +61,15 @@ impl Argument {
             ("f32", text) => real(text, f32::is_infinite, f32::to_le_bytes),
             ("f64", text) => real(text, f64::is_infinite, f64::to_le_bytes),
             _ => Err(FORMS.into()),
+        }?;
+        let text = given.to_string_lossy().into();
+        Ok(Self::Value { bytes, text })
+    }
+
+    pub(crate) fn file(&self) -> Option<&Path> {
+        match self {
+            Self::In(path) => Some(path),
+            _ => self.output(),
         }
     }
 
@@ -73,7 +82,6 @@ impl Argument {
     }
 }
 
-/// The same argument always gives the same text, however a value was spelled.
 impl Display for Argument {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -81,15 +89,12 @@ impl Display for Argument {
             Self::Out(path, bytes) => write!(f, "out:{}:{bytes}", path.display()),
             Self::InOut(path) => write!(f, "inout:{}", path.display()),
             Self::Null => f.write_str("null"),
-            Self::Value(bytes) => {
-                let bytes = Vec::from_iter(bytes.iter().map(u8::to_string));
-                write!(f, "u8:{}", bytes.join(","))
-            }
+            Self::Value { text, .. } => f.write_str(text),
         }
     }
 }
 
-fn integer<T: Pod + TryFrom<i128>>(text: &str) -> Result<Argument, String> {
+fn integer<T: Pod + TryFrom<i128>>(text: &str) -> Result<Vec<u8>, String> {
     values(text, |text| {
         let wide = match text.strip_prefix("0x") {
             Some(digits) => i128::from_str_radix(digits, 16),
@@ -104,7 +109,7 @@ fn real<T: Copy + FromStr<Err: Display>, B: Pod>(
     text: &str,
     is_infinite: fn(T) -> bool,
     bytes: fn(T) -> B,
-) -> Result<Argument, String> {
+) -> Result<Vec<u8>, String> {
     values(text, |text| match text.parse::<T>() {
         Ok(value) if is_infinite(value) && text.contains(|c: char| c.is_ascii_digit()) => {
             Err("out of range".to_owned())
@@ -118,10 +123,10 @@ fn real<T: Copy + FromStr<Err: Display>, B: Pod>(
 fn values<T: Pod, E: Display>(
     text: &str,
     parse: impl Fn(&str) -> Result<T, E>,
-) -> Result<Argument, String> {
+) -> Result<Vec<u8>, String> {
     let one = |text| parse(text).map_err(|cause| format!("`{text}`: {cause}"));
     let values = text.split(',').map(one).collect::<Result<Vec<T>, _>>()?;
-    Ok(Argument::Value(bytemuck::cast_slice(&values).to_vec()))
+    Ok(bytemuck::cast_slice(&values).to_vec())
 }
 
 #[cfg(test)]
@@ -135,14 +140,22 @@ mod tests {
             ("out:a:b:16", Argument::Out("a:b".into(), 16)),
             ("inout:a", Argument::InOut("a".into())),
             ("null", Argument::Null),
-            ("u16:0x0102", Argument::Value(vec![2, 1])),
-            ("i8:-1,2", Argument::Value(vec![255, 2])),
-            ("u64:18446744073709551615", Argument::Value(vec![255; 8])),
-            ("f32:1.5", Argument::Value(vec![0, 0, 0xc0, 0x3f])),
-            ("f16:1.5,-inf", Argument::Value(vec![0, 0x3e, 0, 0xfc])),
-            ("bf16:1.5", Argument::Value(vec![0xc0, 0x3f])),
         ] {
             assert_eq!(Argument::parse(text.as_ref()), Ok(argument));
+        }
+        for (text, bytes) in [
+            ("u16:0x0102", vec![2, 1]),
+            ("i8:-1,2", vec![255, 2]),
+            ("u64:18446744073709551615", vec![255; 8]),
+            ("f32:1.5", vec![0, 0, 0xc0, 0x3f]),
+            ("f16:1.5,-inf", vec![0, 0x3e, 0, 0xfc]),
+            ("bf16:1.5", vec![0xc0, 0x3f]),
+        ] {
+            let value = Argument::Value {
+                bytes,
+                text: text.into(),
+            };
+            assert_eq!(Argument::parse(text.as_ref()), Ok(value));
         }
     }
 

@@ -154,6 +154,18 @@ impl KernelOptions {
         Ok(agent.load(&program)?)
     }
 
+    pub(crate) fn code_file(&self) -> Option<&Path> {
+        self.file
+            .as_deref()
+            .filter(|&file| file != Path::new(BUILTIN))
+    }
+
+    /// Every file that is named.
+    pub(crate) fn files(&self) -> impl Iterator<Item = &Path> {
+        let arguments = self.arguments.iter().filter_map(Argument::file);
+        arguments.chain(self.code_file())
+    }
+
     /// The files that the kernel's results are to go to.
     pub(crate) fn outputs(&self) -> impl Iterator<Item = &Path> {
         self.arguments.iter().filter_map(Argument::output)
@@ -231,7 +243,7 @@ impl<'a> UserKernel<'a> {
                 Argument::InOut(path) => Operand::Output(upload(path)?, path),
                 Argument::Out(path, bytes) => Operand::Output(agent.buffer(*bytes)?, path),
                 Argument::Null => Operand::Value(bytemuck::bytes_of(&DeviceAddress::NULL)),
-                Argument::Value(bytes) => Operand::Value(bytes),
+                Argument::Value { bytes, .. } => Operand::Value(bytes),
             })
         };
         self.arguments

@@ -140,13 +140,13 @@ impl Baseline {
 
     fn parse(bytes: &[u8], command: &str, statistic: Statistic) -> Result<Self> {
         const NOT_OURS: &str = "it is not the JSON that `aqlbench --json` prints";
-        // A byte order mark, as editors and PowerShell write, overrides the encoding.
-        let (text, ..) = encoding_rs::UTF_8.decode(bytes);
+        let start = input::start_of_text(bytes);
         ensure!(
-            !text.trim().is_empty(),
+            !start.trim().is_empty(),
             "it is empty; a shell's `>` empties a file at once, so use --save to replace a baseline"
         );
-        ensure!(text.trim_start().starts_with('{'), NOT_OURS);
+        ensure!(start.trim_start().starts_with('{'), NOT_OURS);
+        let text = input::text(bytes);
         let origin: Origin = serde_json::from_str(&text).context(NOT_OURS)?;
         ensure!(
             origin.tool.is_some_and(|tool| tool.0 == "aqlbench"),
@@ -212,6 +212,12 @@ impl Saved {
         let (cpu, mut notes) = (&self.machine.0["cpu"], Vec::new());
         if *cpu != json!(report.machine.cpu) {
             notes.push(format!("The baseline is from another CPU: {cpu}."));
+        }
+        if let (None, Some(now)) = (self.queue, report.queue) {
+            notes.push(format!(
+                "The baseline is from when all queues were resident, and this run used a {now} one; \
+                 --queue chooses."
+            ));
         }
         let options = report.keys.get("kernel_options").and_then(Value::as_object);
         match (options, &self.kernel_options.0) {

@@ -9,6 +9,9 @@ use std::os::unix::process::CommandExt;
 use std::process::Stdio;
 
 use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{Signal, kill};
+use nix::sys::stat::Mode;
+use nix::unistd::{Pid, mkfifo};
 use serde_json::Value;
 
 use crate::Shell;
@@ -103,6 +106,63 @@ fn an_unwritable_path_is_refused_before_the_run() {
     ] {
         shell.fails(1, &line, cause);
     }
+}
+
+#[test]
+fn no_output_replaces_another_or_an_input() {
+    let shell = Shell::new();
+    shell.write("kept.svg", "1234");
+    symlink("kept.svg", shell.0.path().join("link")).unwrap();
+    let add = "run builtin vector_add --grid 1 --workgroup 1 --arg in:link";
+    for line in [
+        format!("{COUNT} inout:kept.svg --save link"),
+        format!("{add} out:new:4 out:./new:8 u32:1"),
+        "run link k --grid 1 --workgroup 1 --arg out:kept.svg:4".into(),
+        "inspect kept.svg --save kept.svg".into(),
+        format!("{QUICK} --save new.svg --plot new.svg"),
+        format!("{QUICK} --baseline link --plot kept.svg"),
+    ] {
+        shell.fails(1, &line, "names that file twice");
+    }
+    assert_eq!(shell.read("kept.svg"), b"1234");
+    assert_eq!(shell.names(), ["kept.svg", "link"]);
+    shell.text(&format!("{add} in:link out:kept.svg:4 u32:1"));
+}
+
+#[test]
+fn a_log_behind_stderr_is_added_to() {
+    let shell = Shell::new();
+    shell.write("log", "before\n");
+    let log = File::options()
+        .append(true)
+        .open(shell.0.path().join("log"));
+    let mut command = shell.command("inspect builtin --save /dev/stderr");
+    assert!(
+        command
+            .stderr(log.unwrap())
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    assert!(shell.read("log").starts_with(b"before\n{"));
+}
+
+#[test]
+fn an_interrupted_run_replaces_nothing() {
+    let shell = Shell::new();
+    shell.write("kept", [0; 4]);
+    let pipe = shell.0.path().join("pipe");
+    mkfifo(&pipe, Mode::S_IRWXU).unwrap();
+    let line = "run builtin vector_add --grid 1 --workgroup 1 \
+                --arg in:kept out:kept:8 out:pipe:1000000 u32:1";
+    let mut run = shell.command(line).stderr(Stdio::null()).spawn().unwrap();
+    // The pipe opens once the first output has been drafted, and holds the tool up until it is read.
+    let mut pipe = File::open(pipe).unwrap();
+    kill(Pid::from_raw(run.id() as i32), Signal::SIGTERM).unwrap();
+    std::io::copy(&mut pipe, &mut std::io::sink()).unwrap();
+    assert_eq!(run.wait().unwrap().code(), Some(130));
+    assert_eq!(shell.read("kept"), [0; 4]);
 }
 
 #[test]

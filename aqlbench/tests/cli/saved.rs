@@ -97,8 +97,8 @@ fn other_arguments_get_a_note() {
         ));
         report["baseline"]["notes"].to_string()
     };
-    assert_eq!(notes("u32:0x1"), "[]");
-    assert!(notes("u32:0").contains("The baseline has --arg"));
+    assert_eq!(notes("u32:1"), "[]");
+    assert!(notes("u32:0").contains("u32:0"));
     saved.as_object_mut().unwrap().remove("kernel_options");
     shell.write("saved.json", saved.to_string());
     assert!(notes("u32:1").contains("does not record its --arg"));
