@@ -51,6 +51,7 @@ impl Rig {
         }
     }
 
+    /// A test kernel, which any of the queues under test can launch.
     pub(crate) fn kernel(&self, name: &str) -> Kernel {
         let kernel = self.module.kernel(name).unwrap();
         if let Some(mut prepared) = self.prepared.as_ref().map(|list| list.lock().unwrap())
@@ -64,6 +65,13 @@ impl Rig {
             prepared.push(kernel.object());
         }
         kernel
+    }
+
+    /// Keeps the syscalls that preparing these kernels takes out of what follows.
+    pub(crate) fn prepare(&self, names: &[&str]) {
+        for name in names {
+            self.kernel(name);
+        }
     }
 
     /// The options of a small queue that waits when it is full.

@@ -175,6 +175,7 @@ fn refusals() -> Result<()> {
     let mut queue = rig.options().wait_when_full(false).build()?;
     let mut buffer = rig.agent.host_buffer::<u32>(1)?;
     let _closed = Gate::close(&mut queue);
+    rig.prepare(&["empty", "fill"]);
     let mut refusals = || {
         rig.launch(&mut queue, "empty", Grid::SINGLE, (Indirect(&mut buffer),))?;
         assert_error!(buffer.try_view(), Error::Busy);

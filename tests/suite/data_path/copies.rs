@@ -144,6 +144,7 @@ fn copies_and_kernels_are_ordered_on_the_device_with_no_syscall() {
     let [mut x, mut y] = [(); 2].map(|()| agent.buffer(64).unwrap());
     let mut output = agent.host_buffer(640).unwrap();
     let gate = Gate::close(&mut compute);
+    rig.prepare(&["scale_add"]);
     let submitted = aql_syscalls::forbid(|| {
         for tile in (0..640).step_by(64).map(|start| start..start + 64) {
             upload

@@ -39,6 +39,7 @@ fn a_pool_gives_and_takes_back_buffers_with_no_syscall() {
         rig.agent.host_pool(4, 50).unwrap(),
         rig.agent.pool(4, 2).unwrap(),
     );
+    rig.prepare(&["count"]);
     let used = aql_syscalls::forbid(|| {
         for _ in 0..1000 {
             drop(device.take::<u32>(1).unwrap());
