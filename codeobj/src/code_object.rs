@@ -1,9 +1,7 @@
 //! One code object: its kernels, its globals and its image.
 
-use std::collections::HashSet;
 use std::fmt;
 use std::hash::{DefaultHasher, Hasher};
-use std::sync::OnceLock;
 
 use object::LittleEndian as LE;
 use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
@@ -28,8 +26,6 @@ pub struct CodeObject {
     bundle: usize,
     layout: Layout,
     extents: Extents,
-    /// See [`Reach::targets`].
-    targets: OnceLock<HashSet<u64>>,
     /// An error here stops only loading, so that such an object can still be inspected.
     relocations: Result<Vec<Relocation>>,
     kernels: Vec<Kernel>,
@@ -76,7 +72,6 @@ impl CodeObject {
 
         Ok(Self {
             extents,
-            targets: OnceLock::new(),
             formats,
             relocations,
             bundle,
@@ -132,7 +127,9 @@ impl CodeObject {
     pub fn fingerprint(&self, kernel: &Kernel) -> Option<u64> {
         let mut hasher = DefaultHasher::new();
         kernel.hash_description(&mut hasher)?;
-        self.reach().hash(kernel.code().start, &mut hasher)?;
+        // Its template arguments come just before its parameters.
+        let is_template = crate::demangle(kernel.name()).is_some_and(|name| name.contains(">("));
+        (self.reach()).hash(kernel.code().start, is_template, &mut hasher)?;
         Some(hasher.finish())
     }
 
@@ -152,7 +149,6 @@ impl CodeObject {
             layout: &self.layout,
             extents: &self.extents,
             globals: &self.globals,
-            targets: &self.targets,
         }
     }
 

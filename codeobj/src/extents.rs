@@ -28,22 +28,13 @@ impl Extents {
         Ok(Self(extents))
     }
 
-    /// The symbols, but for those that start inside an earlier one.
-    pub(crate) fn disjoint(&self) -> impl Iterator<Item = &Range<u64>> {
-        let mut end = 0;
-        self.0.iter().filter(move |extent| {
-            let is_apart = extent.start >= end;
-            end = end.max(extent.end);
-            is_apart
-        })
-    }
-
-    /// The symbol that holds `offset`, or else where the next one starts.
-    pub(crate) fn find(&self, offset: u64) -> Result<Range<u64>, u64> {
+    /// The symbol that holds `offset`, or else the gap between symbols that does.
+    pub(crate) fn find(&self, offset: u64) -> Result<Range<u64>, Range<u64>> {
         let after = self.0.partition_point(|extent| extent.start <= offset);
+        let next = self.0.get(after).map_or(u64::MAX, |next| next.start);
         match self.0[..after].last() {
             Some(extent) if extent.contains(&offset) => Ok(extent.clone()),
-            _ => Err(self.0.get(after).map_or(u64::MAX, |next| next.start)),
+            before => Err(before.map_or(0, |extent| extent.end)..next),
         }
     }
 }

@@ -5,10 +5,8 @@
 //! the hash leaves distances out, and takes in what lies at the end of each.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::CStr;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use crate::extents::Extents;
 use crate::global::Global;
@@ -28,18 +26,21 @@ pub(crate) struct Reach<'a> {
     pub(crate) layout: &'a Layout,
     pub(crate) extents: &'a Extents,
     pub(crate) globals: &'a [Global],
-    /// Every address that any function refers to, once that has been needed.
-    pub(crate) targets: &'a OnceLock<HashSet<u64>>,
 }
 
 impl Reach<'_> {
     /// Hashes the function at `entry` and all that it reaches. Gives `None` if that includes
     /// anything that can change, or that cannot be followed.
-    pub(crate) fn hash(&self, entry: u64, hasher: &mut impl Hasher) -> Option<()> {
+    pub(crate) fn hash(
+        &self,
+        entry: u64,
+        is_template: bool,
+        hasher: &mut impl Hasher,
+    ) -> Option<()> {
         // A reference is hashed as its target's place in the order of discovery, which is the same
         // in every copy.
-        let mut parts = vec![self.part(entry)?];
-        let mut places = HashMap::from([(parts[0].start, 0)]);
+        let mut parts = vec![self.part(entry, is_template)?];
+        let mut places = HashMap::from([(parts[0].clone(), 0)]);
         let mut next = 0;
         while let Some(part) = parts.get(next).cloned() {
             next += 1;
@@ -51,8 +52,8 @@ impl Reach<'_> {
             let mut words = words_of(bytes);
             for distance in take_distances(&mut words)? {
                 let target = part.start.checked_add_signed(distance)?;
-                let reached = self.part(target)?;
-                let place = *places.entry(reached.start).or_insert(parts.len());
+                let reached = self.part(target, is_template)?;
+                let place = *places.entry(reached.clone()).or_insert(parts.len());
                 (place, target - reached.start).hash(hasher);
                 if place == parts.len() {
                     parts.push(reached);
@@ -84,7 +85,7 @@ impl Reach<'_> {
     }
 
     /// The function or constant at `offset`.
-    fn part(&self, offset: u64) -> Option<Range<u64>> {
+    fn part(&self, offset: u64, is_template: bool) -> Option<Range<u64>> {
         let segment = self.layout.segment(offset, 1).filter(|s| !s.writable)?;
         match self.extents.find(offset) {
             Ok(symbol) if segment.executable => Some(symbol),
@@ -94,31 +95,23 @@ impl Reach<'_> {
                 (!variables.any(changes)).then_some(symbol)
             }
             Err(_) if segment.executable => None,
-            // A literal has no symbol to give its length. Taking too many bytes is safe: at worst,
-            // identical copies are taken to differ. So it runs to the next symbol, unless code refers
-            // to the byte after its first zero, as with strings that lie end to end. No other
-            // reference ends it, since code may refer to the middle of a table.
-            Err(next_symbol) => {
-                let rest = offset..next_symbol.min(segment.image.end);
-                let bytes = self.layout.contents(self.file, rest.clone())?;
-                let string = CStr::from_bytes_until_nul(bytes).ok();
-                let next = string.map(|string| offset + string.count_bytes() as u64 + 1);
-                let next = next.filter(|next| self.targets().contains(next));
-                Some(offset..next.unwrap_or(rest.end))
+            // A literal has no symbol to give its bounds, and code may refer to the middle of a table.
+            // So all that lies between two symbols counts: at worst, identical copies are taken to
+            // differ. Only a template's copies, which come from one source, are trusted to mean a
+            // string by what looks like one.
+            Err(gap) => {
+                let gap = gap.start.max(segment.image.start)..gap.end.min(segment.image.end);
+                let bytes = self.layout.contents(self.file, offset..gap.end)?;
+                let is_text = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+                let text = bytes.iter().take_while(is_text).count();
+                let is_string = is_template && text > 0 && bytes.get(text) == Some(&0);
+                Some(if is_string {
+                    offset..offset + text as u64 + 1
+                } else {
+                    gap
+                })
             }
         }
-    }
-
-    fn targets(&self) -> &HashSet<u64> {
-        let of_function = |function: &Range<u64>| {
-            let start = function.start;
-            self.layout.segment(start, 1).filter(|it| it.executable)?;
-            let mut words = words_of(self.layout.contents(self.file, function.clone())?);
-            let distances = take_distances(&mut words)?.into_iter();
-            Some(distances.filter_map(move |distance| start.checked_add_signed(distance)))
-        };
-        let all = || self.extents.disjoint().filter_map(of_function).flatten();
-        self.targets.get_or_init(|| all().collect())
     }
 }
 

@@ -95,7 +95,7 @@ impl Kernel {
         let text = layout.segment(entry, 4);
         let text = text.filter(|text| text.executable && entry.is_multiple_of(ENTRY_ALIGN));
         let text = text.ok_or_else(|| bad("has a misplaced entry point"))?;
-        let end = extents.find(entry).map_or_else(|next| next, |own| own.end);
+        let end = extents.find(entry).unwrap_or_else(|gap| gap).end;
         let kernarg_align = metadata.kernarg_align.max(MIN_KERNARG_ALIGN);
         if !kernarg_align.is_power_of_two() {
             return Err(bad("has an impossible argument alignment"));

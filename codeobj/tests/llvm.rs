@@ -199,12 +199,12 @@ fn copies_of_a_kernel_share_a_fingerprint_only_if_they_do_the_same() {
             );
             only(&run(&build, include_bytes!("fixtures/copies.hip")))
         });
-        assert_eq!(first.kernels().len(), 14);
+        assert_eq!(first.kernels().len(), 15);
         for kernel in first.kernels() {
             let (name, ours) = (kernel.name(), first.fingerprint(kernel));
             let theirs = second.fingerprint(second.kernel(name).unwrap());
             let same = ours.is_some() && ours == theirs;
-            assert_eq!(same, name.starts_with("same_"), "{name} on {gpu}");
+            assert_eq!(same, name.contains("same_"), "{name} on {gpu}");
         }
     }
 }

@@ -21,7 +21,8 @@ use aql_packets::{Header, PacketType, Scope};
 /// workgroup as whole, and their number rounded up. That is right if each work-item handles only the
 /// element of its own index, or if the grid is one workgroup that was cut down. Otherwise, as in a
 /// grid-stride loop over more elements than the grid has, those of the missing work-items are left
-/// out. The launch is refused if such a kernel has group memory or a required workgroup size.
+/// out. The launch is refused if such a kernel has group memory or a required workgroup size; on
+/// NVIDIA, also if it exchanges values within a warp or came as machine code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Grid {
     pub(super) dimensions: u16,

@@ -107,15 +107,21 @@ fn running_out_of_device_memory_or_of_room_for_scratch() {
 }
 
 #[test]
+#[ignore = "needs a vm.max_map_count of about a million at most"]
 fn running_out_of_mappings_names_the_limit_and_pools() {
     let outcome = machine().test(|_| {
         let rig = Rig::new();
         let limit = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap();
         let pages = limit.trim().parse::<usize>().unwrap() + 2;
+        assert!(
+            pages < 2 << 20,
+            "so many mappings would take too much memory"
+        );
         let anonymous = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: the range is new, and nothing but these calls ever uses it.
         let refused = unsafe {
             let start = libc::mmap(std::ptr::null_mut(), pages << 12, 0, anonymous, -1, 0);
+            assert_ne!(start, libc::MAP_FAILED);
             // Pages that differ from their neighbours are a mapping each.
             let split = |&page: &usize| {
                 libc::mprotect(start.byte_add(page << 12), 4096, libc::PROT_READ) == 0

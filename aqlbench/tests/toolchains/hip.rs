@@ -61,9 +61,11 @@ fn saxpy(level: &str) {
 fn identical_copies(level: &str) {
     let mut library = compute(level);
     library.bytes = library.bytes.repeat(2);
-    let line = "saxpy --grid 1 --workgroup 1 --arg f32:2 in:a inout:b u32:1";
-    let ran = library.run(line, &[bytes(&[3_f32]), bytes(&[1_f32])]);
-    assert_eq!(ran.file::<f32>("b"), [7.0]);
+    for name in ["saxpy", "saxpy@1"] {
+        let line = format!("{name} --grid 1 --workgroup 1 --arg f32:2 in:a inout:b u32:1");
+        let ran = library.run(&line, &[bytes(&[3_f32]), bytes(&[1_f32])]);
+        assert_eq!(ran.file::<f32>("b"), [7.0]);
+    }
 }
 
 fn math(level: &str) {
@@ -174,7 +176,7 @@ fn assert(level: &str) {
     assert_eq!(run(64).file::<u32>("out"), (1..=64).collect::<Vec<_>>());
     let (failed, words) = (
         run(60),
-        ["services.hip:9", "checked", "global_id() < limit"],
+        ["services.hip:9", "void checked(", "global_id() < limit"],
     );
     if is_emulated() {
         // rocjitsu has no traps, so there is only the text.

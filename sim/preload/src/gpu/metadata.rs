@@ -205,8 +205,6 @@ impl Metadata {
         for argument in &self.arguments {
             let wanted = match argument.kind {
                 Kind::BlockCount(axis) if uniform => grid[axis].div_ceil(group[axis]),
-                // The packet's workgroup may have been cut down to the grid.
-                Kind::GroupSize(axis) if uniform && grid[axis] == group[axis] => continue,
                 Kind::Remainder(_) if uniform => 0,
                 Kind::BlockCount(axis) => grid[axis] / group[axis],
                 Kind::GroupSize(axis) => group[axis],

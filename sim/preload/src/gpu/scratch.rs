@@ -87,6 +87,8 @@ pub(super) fn suffices(
         UNSUPPORTED,
         "queue {queue}: scratch is at both {base:#x} and {location:#x}"
     );
+    // That waves wait for a slot is assumed here, as in the library. ROCr also sets USE_SCRATCH_ONCE
+    // whenever it gives fewer slots than there can be waves.
     let covered = waves % engines == 0 && waves / engines >= group_waves;
     demand!(
         covered,
