@@ -10,7 +10,7 @@ use object::read::elf::FileHeader;
 use crate::budget::Budget;
 use crate::error::{Error, Result, malformed};
 use crate::extents::Extents;
-use crate::fingerprint::Reach;
+use crate::fingerprint::{Origin, Reach};
 use crate::group_memory;
 use crate::image::{self, Layout};
 use crate::kernel::DESCRIPTOR_SUFFIX;
@@ -127,9 +127,8 @@ impl CodeObject {
     pub fn fingerprint(&self, kernel: &Kernel) -> Option<u64> {
         let mut hasher = DefaultHasher::new();
         kernel.hash_description(&mut hasher)?;
-        // Its template arguments come just before its parameters.
-        let is_template = crate::demangle(kernel.name()).is_some_and(|name| name.contains(">("));
-        (self.reach()).hash(kernel.code().start, is_template, &mut hasher)?;
+        let origin = Origin::of(kernel.name());
+        (self.reach()).hash(kernel.code().start, origin, &mut hasher)?;
         Some(hasher.finish())
     }
 

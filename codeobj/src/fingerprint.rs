@@ -8,6 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
 
+use crate::demangle;
 use crate::extents::Extents;
 use crate::global::Global;
 use crate::image::Layout;
@@ -20,6 +21,32 @@ const DESTINATION_SHIFT: u32 = 16;
 /// The two additions lie within this many words of `s_getpc_b64`; gfx12 puts waits between them.
 const SEQUENCE_WORDS: usize = 10;
 
+/// What a kernel's name tells of its copies.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// C++ requires one definition of it, so its literals are the same in every file.
+    Template,
+    /// It is `static` or in an anonymous namespace, so each file may have its own.
+    LocalTemplate,
+    Other,
+}
+
+impl Origin {
+    pub(crate) fn of(symbol: &str) -> Self {
+        // Template arguments come just before the parameters.
+        let name = demangle(symbol).filter(|name| name.contains(">("));
+        let Some((path, _)) = name.as_ref().and_then(|name| name.split_once('<')) else {
+            return Self::Other;
+        };
+        // Clang puts an `L` before a `static` function's own name.
+        let own = path.rsplit([' ', ':']).next().unwrap_or(path);
+        match symbol.contains(&format!("L{}{own}", own.len())) || symbol.contains("_GLOBAL__N_") {
+            true => Self::LocalTemplate,
+            false => Self::Template,
+        }
+    }
+}
+
 /// The parts of a code object that a kernel can reach.
 pub(crate) struct Reach<'a> {
     pub(crate) file: &'a [u8],
@@ -31,15 +58,10 @@ pub(crate) struct Reach<'a> {
 impl Reach<'_> {
     /// Hashes the function at `entry` and all that it reaches. Gives `None` if that includes
     /// anything that can change, or that cannot be followed.
-    pub(crate) fn hash(
-        &self,
-        entry: u64,
-        is_template: bool,
-        hasher: &mut impl Hasher,
-    ) -> Option<()> {
+    pub(crate) fn hash(&self, entry: u64, origin: Origin, hasher: &mut impl Hasher) -> Option<()> {
         // A reference is hashed as its target's place in the order of discovery, which is the same
         // in every copy.
-        let mut parts = vec![self.part(entry, is_template)?];
+        let mut parts = vec![self.part(entry, origin)?];
         let mut places = HashMap::from([(parts[0].clone(), 0)]);
         let mut next = 0;
         while let Some(part) = parts.get(next).cloned() {
@@ -52,7 +74,10 @@ impl Reach<'_> {
             let mut words = words_of(bytes);
             for distance in take_distances(&mut words)? {
                 let target = part.start.checked_add_signed(distance)?;
-                let reached = self.part(target, is_template)?;
+                if origin == Origin::Template && self.is_literal(target) {
+                    continue;
+                }
+                let reached = self.part(target, origin)?;
                 let place = *places.entry(reached.clone()).or_insert(parts.len());
                 (place, target - reached.start).hash(hasher);
                 if place == parts.len() {
@@ -84,8 +109,15 @@ impl Reach<'_> {
         false
     }
 
+    /// Whether `offset` is in read-only data that has no symbol, or just at the end of that.
+    fn is_literal(&self, offset: u64) -> bool {
+        let segment = self.layout.segment(offset, 0);
+        segment.is_some_and(|it| !it.executable && !it.writable)
+            && self.extents.find(offset).is_err()
+    }
+
     /// The function or constant at `offset`.
-    fn part(&self, offset: u64, is_template: bool) -> Option<Range<u64>> {
+    fn part(&self, offset: u64, origin: Origin) -> Option<Range<u64>> {
         let segment = self.layout.segment(offset, 1).filter(|s| !s.writable)?;
         match self.extents.find(offset) {
             Ok(symbol) if segment.executable => Some(symbol),
@@ -101,18 +133,24 @@ impl Reach<'_> {
             // string by what looks like one.
             Err(gap) => {
                 let gap = gap.start.max(segment.image.start)..gap.end.min(segment.image.end);
-                let bytes = self.layout.contents(self.file, offset..gap.end)?;
-                let is_text = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
-                let text = bytes.iter().take_while(is_text).count();
-                let is_string = is_template && text > 0 && bytes.get(text) == Some(&0);
-                Some(if is_string {
-                    offset..offset + text as u64 + 1
-                } else {
-                    gap
+                let bytes = self.layout.contents(self.file, gap.clone())?;
+                let string = string_around(bytes, (offset - gap.start) as usize);
+                Some(match string.filter(|_| origin == Origin::LocalTemplate) {
+                    Some(it) => gap.start + it.start as u64..gap.start + it.end as u64,
+                    None => gap,
                 })
             }
         }
     }
+}
+
+/// Where the C string lies that has the byte `at` as a character or as its terminator.
+fn string_around(bytes: &[u8], at: usize) -> Option<Range<usize>> {
+    let is_text = |byte: &&u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
+    let (before, after) = bytes.split_at_checked(at)?;
+    let start = at - before.iter().rev().take_while(is_text).count();
+    let end = at + after.iter().take_while(is_text).count();
+    (start < end && bytes.get(end) == Some(&0)).then_some(start..end + 1)
 }
 
 fn words_of(code: &[u8]) -> Vec<u32> {
@@ -142,4 +180,24 @@ fn take_distances(words: &mut [u32]) -> Option<Vec<i64>> {
         distances.push((4 * (at as i64 + 1)).checked_add(literal as i64)?);
     }
     Some(distances)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Origin::{self, LocalTemplate, Other, Template};
+
+    #[test]
+    fn a_symbol_shows_whether_files_must_agree_on_it() {
+        for (symbol, origin) in [
+            ("_Z5scaleIfEvPT_", Template),
+            ("_ZN4blas5scaleIfEEvPT_", Template),
+            ("_ZL5scaleIfEvPT_", LocalTemplate),
+            ("_ZN4blasL5scaleIfEEvPT_", LocalTemplate),
+            ("_ZN12_GLOBAL__N_15scaleIfEEvPT_", LocalTemplate),
+            ("_Z5scaleP3BoxIfE", Other),
+            ("scale", Other),
+        ] {
+            assert!(Origin::of(symbol) == origin, "{symbol}");
+        }
+    }
 }
