@@ -16,7 +16,12 @@ if [ -z "${CORPUS:-}" ]; then
 fi
 
 failed=0
-[ -e "$folder" ] || python3 -B "$here/gather" "$folder" || failed=1
+if [ ! -e "$folder" ]; then
+    # Only a whole corpus gets the folder's name, so that no later run passes on a part.
+    part=$(mktemp -d "${folder%/}.XXXX")
+    python3 -B "$here/gather" "$part/corpus" && mv "$part/corpus" "$folder" || exit
+    rmdir "$part"
+fi
 for step; do
     case $step in
     # A process for each folder, since one faulting kernel ends all CUDA work in its process.

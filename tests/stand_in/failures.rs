@@ -25,6 +25,10 @@ fn whichever_call_fails_nothing_hangs_leaks_or_gives_a_wrong_answer() -> Result<
             "cuModuleGetFunction",
             "cuModuleEnumerateFunctions",
             "cuModuleGetGlobal_v2",
+            "cuFuncLoad",
+            "cuFuncGetAttribute",
+            "cuFuncSetAttribute",
+            "cuFuncGetParamInfo",
             "cuEventCreate",
             "cuEventRecord",
             "cuLaunchKernel",
@@ -43,6 +47,16 @@ fn whichever_call_fails_nothing_hangs_leaks_or_gives_a_wrong_answer() -> Result<
                 }
             }
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn an_allocation_that_cannot_be_waited_for_is_given_back() -> Result<()> {
+    test(|control| {
+        control.fail("cuStreamSynchronize", 0, OUT_OF_MEMORY);
+        assert!(use_everything().is_err());
+        assert_nothing_held(control);
         Ok(())
     })
 }

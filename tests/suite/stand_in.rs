@@ -20,8 +20,8 @@ fn the_nvidia_agent_passes_the_suite() {
     StandIn::install().assert_passes(&mut suite());
 }
 
-/// The block is interpreted too, which takes milliseconds for each launch. So this leaves out the
-/// tests that make thousands.
+/// The block is interpreted too, which takes milliseconds for each launch. So this takes only
+/// the modules with few launches, less their tests that make thousands.
 #[test]
 fn its_resident_queues_pass_the_short_tests() {
     let mut tests = suite();

@@ -88,10 +88,11 @@ impl Pool {
                 (Some(pool), _) => {
                     let address =
                         output(|at| driver.cuMemAllocFromPoolAsync(at, bytes, pool, stream));
-                    driver
-                        .cuStreamSynchronize(stream)
-                        .and(address)
-                        .map(DeviceAddress::new)
+                    let (finished, address) = (driver.cuStreamSynchronize(stream), address?);
+                    let address = DeviceAddress::new(address);
+                    finished
+                        .inspect_err(|_| self.free(address))
+                        .map(|()| address)
                 }
                 (None, Side::Device) => {
                     output(|at| driver.cuMemAlloc_v2(at, bytes)).map(DeviceAddress::new)

@@ -79,8 +79,7 @@ impl Control {
     }
 
     /// Has a call of the entry point `name` return `code`, after `skipped` more have gone through.
-    /// An empty name stands for every entry point that acquires something or starts work. This
-    /// replaces any failure that is still to come.
+    /// This replaces any failure that is still to come.
     pub fn fail(&self, name: &str, skipped: u64, code: i32) {
         self.call("stand_in_fail", name, skipped, code);
     }

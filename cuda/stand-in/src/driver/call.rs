@@ -26,16 +26,6 @@ pub(super) struct Failure {
     pub(super) status: Status,
 }
 
-impl Failure {
-    fn applies_to(&self, name: &str) -> bool {
-        let giving_back = "Free Destroy Unload Unregister Release Ctx Error";
-        match self.name.as_str() {
-            "" => name.contains("Retain") || !giving_back.split(' ').any(|w| name.contains(w)),
-            wanted => wanted == name,
-        }
-    }
-}
-
 pub(super) enum Needs {
     Nothing,
     Init,
@@ -57,7 +47,7 @@ pub(super) fn enter(name: &'static str, needs: Needs, body: impl FnOnce() -> Res
 
 fn planned_failure(name: &str) -> Result {
     let mut plan = FAILURE.lock().unwrap();
-    let Some(failure) = plan.as_mut().filter(|failure| failure.applies_to(name)) else {
+    let Some(failure) = plan.as_mut().filter(|failure| failure.name == name) else {
         return Ok(());
     };
     if failure.skipped > 0 {
