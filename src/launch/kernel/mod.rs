@@ -157,7 +157,7 @@ impl Kernel {
     }
 
     /// Whether it was compiled on the assumption that every workgroup is whole, as HIP, CUDA and
-    /// OpenCL C 1.2 are. See [ragged grids](Grid#ragged-grids). AMD's code object version 4 does not
+    /// OpenCL C 1.2 are. See [ragged grids](crate::Grid#ragged-grids). AMD's code object version 4 does not
     /// record this, and gives `false`.
     pub fn assumes_whole_workgroups(&self) -> bool {
         self.0.spec.workgroups != Workgroups::MayBePartial
