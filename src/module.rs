@@ -1,6 +1,6 @@
 //! A program loaded on an agent.
 
-use crate::backend::{Code, Global, Image};
+use crate::backend::{Code, Global, Image, KernelCopy};
 use crate::error::{Error, Fault, FaultKind, Result};
 use crate::launch::Kernel;
 use crate::memory::checked_range;
@@ -24,17 +24,17 @@ use std::time::Duration;
 /// parameters, the template arguments and the namespace may be left out while only one fits:
 /// `_ZN4blas5scaleIfEEvPT_i`, `blas::scale<float>(float*, int)`, `scale<float>` or `scale`.
 ///
-/// Several source files of an AMD library may define the same name. Copies of a kernel that do the
-/// same count as one. Otherwise, and for every variable, add `@` and the number of the source file,
-/// as in `level@1`. [`Error::Ambiguous`] lists the choices, and `aqlbench inspect` each file's
-/// contents.
+/// Several source files of an AMD library may define the same name. Copies of a kernel that are known
+/// to do the same count as one. Otherwise, and for every variable, add `@` and the number of the source
+/// file, as in `level@1`, which always means that file's own copy. [`Error::Ambiguous`] lists the
+/// choices, and `aqlbench inspect` each file's contents.
 pub struct Module {
     image: Arc<dyn Image>,
     /// Tracks the launches that use `image`, and keeps it for them.
     code: Handle,
     kernels: Vec<(Arc<str>, Result<Kernel>)>,
     /// See [`Code::copies`].
-    copies: Vec<(Arc<str>, Arc<str>)>,
+    copies: Vec<(Arc<str>, Result<Kernel>)>,
     globals: Vec<Global>,
     /// For each global that the host has written whole or accepted, the count of lost launches at that time.
     rewritten: HashMap<DeviceAddress, u64>,
@@ -66,15 +66,21 @@ impl Agent {
         let image: Arc<dyn Image> = image.into();
         let code = Handle::for_image(self, image.clone());
         let epoch = self.advance_code_epoch();
-        let kernels = kernels.into_iter().map(|(name, spec)| {
+        let named = |name: Arc<str>, spec: Result<_, _>| {
             let kernel = spec.and_then(|spec| Kernel::new(name.clone(), spec, &code, epoch));
             (name, kernel.map_err(Error::Program))
+        };
+        let kernels = kernels.into_iter().map(|(name, spec)| named(name, spec));
+        let kernels: Vec<_> = kernels.collect();
+        let copies = copies.into_iter().map(|(name, copy)| match copy {
+            KernelCopy::Listed(position) => (name, kernels[position].1.clone()),
+            KernelCopy::Unlisted(spec) => named(name, spec.map(|spec| *spec)),
         });
         Ok(Module {
-            kernels: kernels.collect(),
+            copies: copies.collect(),
+            kernels,
             image,
             code,
-            copies,
             globals,
             rewritten: HashMap::new(),
         })
@@ -118,13 +124,11 @@ impl Module {
     /// needs something that this agent lacks. [`Error::OutOfMemory`] or [`Error::Exhausted`] if a
     /// service cannot be started.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let name = match names::split_copy(name) {
-            (_, Some(_)) if !self.copies.is_empty() => {
-                &find("kernel", name, &self.copies, |(copy, _)| copy)?.1
-            }
-            _ => name,
+        let among = match names::split_copy(name) {
+            (_, Some(_)) if !self.copies.is_empty() => &self.copies,
+            _ => &self.kernels,
         };
-        let (_, kernel) = find("kernel", name, &self.kernels, |(name, _)| name)?;
+        let (_, kernel) = find("kernel", name, among, |(name, _)| name)?;
         let kernel = kernel.clone()?;
         kernel.start_services()?;
         Ok(kernel)

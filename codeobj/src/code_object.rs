@@ -8,12 +8,14 @@ use object::elf::{SHT_DYNSYM, SHT_SYMTAB};
 use object::read::elf::FileHeader;
 
 use crate::budget::Budget;
+use crate::constants::Constants;
 use crate::error::{Error, Result, malformed};
 use crate::extents::Extents;
-use crate::fingerprint::{Origin, Reach};
+use crate::fingerprint::{Data, Reach};
 use crate::group_memory;
 use crate::image::{self, Layout};
 use crate::kernel::DESCRIPTOR_SUFFIX;
+use crate::linkage::is_shared_instance;
 use crate::relocation::{self, Relocation};
 use crate::{Global, Kernel, Target, elf, global, metadata};
 
@@ -26,6 +28,7 @@ pub struct CodeObject {
     bundle: usize,
     layout: Layout,
     extents: Extents,
+    constants: Option<Constants>,
     /// An error here stops only loading, so that such an object can still be inspected.
     relocations: Result<Vec<Relocation>>,
     kernels: Vec<Kernel>,
@@ -71,6 +74,7 @@ impl CodeObject {
         })?;
 
         Ok(Self {
+            constants: Constants::of(bytes, &sections, &layout, &kernels, &globals),
             extents,
             formats,
             relocations,
@@ -119,16 +123,22 @@ impl CodeObject {
         })
     }
 
-    /// A hash of one of its kernels, with the functions that it calls and the constants that it
-    /// reads. Kernels with equal hashes do the same, even in different code objects.
+    /// A hash of one of its kernels, with the functions that it calls and the data that it may read.
+    /// Kernels of one name and with equal hashes do the same, even in different code objects.
     ///
-    /// It is `None` for a kernel that uses a variable, since each code object has its own, and for
-    /// one whose references cannot be followed. Hashes may change between builds of this crate.
+    /// If the kernel takes any address, all the constants of the code object count, and the hash is
+    /// `None` if there is a variable. An instance of a template that all source files share is
+    /// trusted to have one definition, as C++ requires: only the named data that it points into
+    /// counts. The hash is also `None` if references cannot be followed. Hashes may change between
+    /// builds of this crate.
     pub fn fingerprint(&self, kernel: &Kernel) -> Option<u64> {
         let mut hasher = DefaultHasher::new();
         kernel.hash_description(&mut hasher)?;
-        let origin = Origin::of(kernel.name());
-        (self.reach()).hash(kernel.code().start, origin, &mut hasher)?;
+        let data = match is_shared_instance(kernel.name()) {
+            true => Data::Named,
+            false => Data::All(self.constants),
+        };
+        (self.reach()).hash(kernel.code().start, data, &mut hasher)?;
         Some(hasher.finish())
     }
 

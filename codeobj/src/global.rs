@@ -48,6 +48,11 @@ impl Global {
         self.writable
     }
 
+    /// Whether it is the byte that marks a HIP source file, which no kernel uses.
+    pub(crate) fn is_hip_marker(&self) -> bool {
+        self.name.starts_with(HIP_MARKER)
+    }
+
     /// Whether it is one of the empty objects behind `threadIdx.x` and its like, which unoptimised
     /// code refers to.
     fn is_hip_coordinate(&self) -> bool {
@@ -86,7 +91,7 @@ pub(crate) fn parse(
         budget.push("the symbols", &mut globals, global)?;
     }
     globals.sort_unstable_by(|a, b| a.name.cmp(&b.name));
-    if globals.iter().any(|it| it.name.starts_with(HIP_MARKER)) {
+    if globals.iter().any(Global::is_hip_marker) {
         for global in &mut globals {
             global.writable |= !global.is_hip_coordinate();
         }

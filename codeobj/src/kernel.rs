@@ -13,7 +13,7 @@ use crate::{Global, Hidden, HiddenArgument, HostService, Parameter, argument, gl
 /// What a kernel's name gains to become the symbol of its descriptor.
 pub(crate) const DESCRIPTOR_SUFFIX: &str = ".kd";
 
-const DESCRIPTOR_SIZE: usize = 64;
+pub(crate) const DESCRIPTOR_SIZE: usize = 64;
 const ENTRY_ALIGN: u64 = 256;
 const MIN_KERNARG_ALIGN: u32 = 16;
 

@@ -192,19 +192,29 @@ fn copies_of_a_kernel_share_a_fingerprint_only_if_they_do_the_same() {
         ("gfx1100", 0),
         ("gfx1201", 2),
     ] {
-        let [first, second] = [1, 2].map(|unit| {
-            let build = format!(
-                "clang-22 -xhip -O{level} -nogpulib -nogpuinc --cuda-device-only \
-                 --offload-arch={gpu} -DUNIT={unit} input -o output && cat output"
-            );
-            only(&run(&build, include_bytes!("fixtures/copies.hip")))
-        });
-        assert_eq!(first.kernels().len(), 15);
-        for kernel in first.kernels() {
-            let (name, ours) = (kernel.name(), first.fingerprint(kernel));
-            let theirs = second.fingerprint(second.kernel(name).unwrap());
-            let same = ours.is_some() && ours == theirs;
-            assert_eq!(same, name.contains("same_"), "{name} on {gpu}");
+        for (part, count) in [
+            ("PLAIN", 11),
+            ("PADDED", 11),
+            ("VARIABLES", 13),
+            ("SETTINGS", 13),
+            ("TABLES", 28),
+        ] {
+            let [first, second] = [1, 2].map(|unit| {
+                let build = format!(
+                    "clang-22 -xhip -O{level} -nogpulib -nogpuinc --cuda-device-only \
+                     --offload-arch={gpu} -DUNIT={unit} -D{part} input -o output && cat output"
+                );
+                only(&run(&build, include_bytes!("fixtures/copies.hip")))
+            });
+            assert_eq!(first.kernels().len(), count);
+            let misjudged = first.kernels().iter().filter(|kernel| {
+                let (name, ours) = (kernel.name(), first.fingerprint(kernel));
+                let theirs = second.fingerprint(second.kernel(name).unwrap());
+                let same = name.contains("same_") || part == "PLAIN" && name.contains("plain_");
+                same != (ours.is_some() && ours == theirs)
+            });
+            let misjudged: Vec<_> = misjudged.map(|kernel| kernel.name()).collect();
+            assert!(misjudged.is_empty(), "{part} on {gpu}: {misjudged:?}");
         }
     }
 }

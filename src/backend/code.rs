@@ -13,9 +13,17 @@ pub(crate) struct Code {
     pub(crate) image: Box<dyn Image>,
     /// Each kernel by name, or why it cannot run here, which is reported when it is asked for.
     pub(crate) kernels: Vec<(Arc<str>, Result<KernelSpec, Cause>)>,
-    /// Where source files have numbers: each kernel with that of its file, and its name in `kernels`.
-    pub(crate) copies: Vec<(Arc<str>, Arc<str>)>,
+    /// Where source files have numbers: each file's own copy of each kernel, under its numbered name.
+    pub(crate) copies: Vec<(Arc<str>, KernelCopy)>,
     pub(crate) globals: Vec<Global>,
+}
+
+/// One source file's copy of a kernel.
+pub(crate) enum KernelCopy {
+    /// It is at this position in [`Code::kernels`].
+    Listed(usize),
+    /// Another file's copy counts as the same, and is listed in its place.
+    Unlisted(Result<Box<KernelSpec>, Cause>),
 }
 
 /// A variable of a loaded program.

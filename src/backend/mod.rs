@@ -20,7 +20,7 @@ pub(crate) use agent::{AgentFunction, Backend, Clock, Description, EventAge};
 pub(crate) use aql_kfd::Epoch;
 #[cfg(feature = "cuda")]
 pub(crate) use code::LaunchRules;
-pub(crate) use code::{Code, Global, Image, KernelSpec, Workgroups};
+pub(crate) use code::{Code, Global, Image, KernelCopy, KernelSpec, Workgroups};
 pub(crate) use hidden::Hidden;
 pub(crate) use memory::{Memory, host_start};
 pub(crate) use queue::{Command, Copier, Dispatcher, Engine, QueueSpec};

@@ -30,7 +30,23 @@ fn copies_of_a_kernel_are_one_unless_they_differ() {
                 .kernel_names()
                 .all(|name| module.kernel(name).is_ok())
         );
-        assert_eq!(module.kernel_names().count(), 6);
+        assert_eq!(module.kernel_names().count(), 11);
+    });
+}
+
+#[test]
+#[ignore = "needs clang-22 and lld-22"]
+fn a_number_runs_the_copy_of_that_file() {
+    simulated(|_| {
+        let library = ["twins.hip -DUNIT=1", "twins.hip -DUNIT=2"].map(compile);
+        let (agent, module) = load(&library.concat());
+        let results = ["local", "apply", "shared"]
+            .map(|name| [0, 1].map(|file| result(&agent, &module, &format!("{name}@{file}"))));
+        assert_eq!(results, [[1, 2]; 3]);
+        for name in ["local", "apply"] {
+            assert_says(module.kernel(name), &["ambiguous", "@0", "@1"]);
+        }
+        assert_eq!(result(&agent, &module, "shared"), 1);
     });
 }
 

@@ -59,13 +59,23 @@ fn saxpy(level: &str) {
 }
 
 fn identical_copies(level: &str) {
-    let mut library = compute(level);
-    library.bytes = library.bytes.repeat(2);
-    for name in ["saxpy", "saxpy@1"] {
-        let line = format!("{name} --grid 1 --workgroup 1 --arg f32:2 in:a inout:b u32:1");
-        let ran = library.run(&line, &[bytes(&[3_f32]), bytes(&[1_f32])]);
-        assert_eq!(ran.file::<f32>("b"), [7.0]);
-    }
+    let library = |second: &str| {
+        let mut library = compile(&format!("copies.hip {level} -DUNIT=1"));
+        let second = compile(&format!("copies.hip {level} -DUNIT=2{second}"));
+        library.bytes.extend(second.bytes);
+        library
+    };
+    let run = |library: &Code, name: &str| {
+        let line = format!("{name} --grid 1 --workgroup 1 --arg inout:a");
+        library.run(&line, &[bytes(&[4])])
+    };
+    let same_strings = library("");
+    assert_eq!(run(&same_strings, "local").printed(), ["local 5"]);
+
+    let own_strings = library(" -DOWN_STRINGS");
+    assert_eq!(run(&own_strings, "shared").printed(), ["shared 5"]);
+    run(&own_strings, "local").assert_fails(&["ambiguous", "@0", "@1"]);
+    assert_eq!(run(&own_strings, "local@1").printed(), ["local 5"]);
 }
 
 fn math(level: &str) {

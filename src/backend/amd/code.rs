@@ -4,7 +4,7 @@ use super::convert;
 use super::kernel::Loader;
 use super::services::{HostServices, Printer};
 use super::symbols::Symbols;
-use crate::backend::{self, Code, Global, Image};
+use crate::backend::{self, Code, Global, Image, KernelCopy};
 use crate::error::{Cause, Error, Result};
 use crate::names::copy_name;
 use crate::program::Program;
@@ -73,14 +73,15 @@ pub(super) fn load(
         let base = DeviceAddress::new(base);
         let printer = Printer::new(object.printf_formats());
         for kernel in object.kernels() {
-            let (name, is_used) = symbols.kernel_name(object, kernel);
-            copies.push((
-                copy_name(kernel.name(), object.bundle_index()),
-                name.clone(),
-            ));
-            if is_used {
-                kernels.push((name, loader.describe(object, &printer, kernel, base)));
-            }
+            let spec = loader.describe(object, &printer, kernel, base);
+            let copy = match symbols.kernel_name(object, kernel) {
+                Some(name) => {
+                    kernels.push((name, spec));
+                    KernelCopy::Listed(kernels.len() - 1)
+                }
+                None => KernelCopy::Unlisted(spec.map(Box::new)),
+            };
+            copies.push((copy_name(kernel.name(), object.bundle_index()), copy));
         }
         image.printers.push(printer);
         globals.extend(object.globals().iter().map(|global| Global {

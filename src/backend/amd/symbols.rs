@@ -17,7 +17,7 @@ pub(super) struct Symbols<'a> {
 
 /// The definitions of one kernel's symbol.
 enum Copies {
-    /// There is only one, or all do the same. The one in source file `file` is used.
+    /// There is only one, or all do the same. The bare name means the one in source file `file`.
     Alike {
         file: usize,
     },
@@ -44,11 +44,11 @@ impl<'a> Symbols<'a> {
         }
     }
 
-    /// What `kernel` is listed as, and whether this is the copy that is used under that name.
-    pub(super) fn kernel_name(&self, object: &CodeObject, kernel: &Kernel) -> (Arc<str>, bool) {
+    /// What `kernel` is listed as, unless another file's copy stands for it.
+    pub(super) fn kernel_name(&self, object: &CodeObject, kernel: &Kernel) -> Option<Arc<str>> {
         match self.kernels[kernel.name()] {
-            Copies::Alike { file } => (kernel.name().into(), file == object.bundle_index()),
-            Copies::MayDiffer => (copy_name(kernel.name(), object.bundle_index()), true),
+            Copies::Alike { file } => (file == object.bundle_index()).then(|| kernel.name().into()),
+            Copies::MayDiffer => Some(copy_name(kernel.name(), object.bundle_index())),
         }
     }
 
