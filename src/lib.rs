@@ -25,6 +25,7 @@
 //! | Load kernels | [`Program`], [`Module`], [`cpu`] |
 //! | Get memory | [`Buffer`], [`Pool`], [`Agent::import`] |
 //! | Launch | [`Queue`], [`SharedQueue`], [`Launch`], [`Argument`], [`Batch`] |
+//! | Run the same work many times | [`Graph`], [`Plan`] |
 //! | Copy | [`CopyQueue`] |
 //! | Wait and measure | [`Completion`], [`Trace`] |
 //! | Write packets by hand | [`Queue::submit_packet`], [`packets`], [`Signal`] |
@@ -49,6 +50,7 @@ mod backend;
 mod doctests;
 mod error;
 mod feature;
+mod graph;
 mod kinds;
 mod launch;
 mod memory;
@@ -73,13 +75,14 @@ pub use aql_queue::{Capacity, PacketIndex, RingMemory};
 pub use bytemuck::{Pod, Zeroable};
 pub use error::{Cause, Error, Fault, FaultKind, LaunchProblem, Result};
 pub use feature::{Feature, Support};
+pub use graph::{Graph, Plan};
 pub use kinds::{AgentKind, Budget, Limits, MemoryKind, Parameter, Priority, Selector};
 pub use launch::{
     Argument, ArgumentList, Arguments, Batch, Grid, Indirect, Kernel, Launch, Null, Packed, Step,
 };
 pub use memory::{
-    Buffer, Device, Host, HostBuffer, HostVisible, Imported, Pool, Refused, Slice, SliceMut, View,
-    ViewMut,
+    Alias, Buffer, Device, Host, HostBuffer, HostVisible, Imported, Pool, Refused, Slice, SliceMut,
+    View, ViewMut,
 };
 pub use module::Module;
 pub use program::Program;

@@ -152,6 +152,14 @@ impl CodeObject {
         (self.reach()).any_function(kernel.code(), |words| words.windows(2).any(is_barrier))
     }
 
+    /// False only if one of its kernels surely reaches nothing but what its arguments name: no
+    /// variable, table or function. It is for the `aql` crate, and no part of the API.
+    #[doc(hidden)]
+    pub fn may_use_globals(&self, kernel: &Kernel) -> bool {
+        let code = self.layout.contents(&self.file, kernel.code());
+        code.is_none_or(crate::fingerprint::takes_an_address)
+    }
+
     fn reach(&self) -> Reach<'_> {
         Reach {
             file: &self.file,

@@ -134,16 +134,26 @@ fn words_of(code: &[u8]) -> Vec<u32> {
     words.iter().copied().map(u32::from_le_bytes).collect()
 }
 
+/// The register that `word` puts the program counter in, if it is that instruction.
+fn program_counter_register(word: u32) -> Option<u32> {
+    // The destination is a pair of registers, so its number is even.
+    let register = word >> DESTINATION_SHIFT & 0x7e;
+    (GET_PC.contains(&(word ^ register << DESTINATION_SHIFT))).then_some(register)
+}
+
+/// Whether `code` may work out an address in its own code object, of a variable, a table or a function.
+pub(crate) fn takes_an_address(code: &[u8]) -> bool {
+    (words_of(code).into_iter()).any(|word| program_counter_register(word).is_some())
+}
+
 /// Zeroes the literals that a function adds to the program counter, and returns where each sum
 /// points, in bytes from the function's start.
 fn take_distances(words: &mut [u32]) -> Option<Vec<i64>> {
     let mut distances = Vec::new();
     for at in 0..words.len() {
-        // The destination is a pair of registers, so its number is even.
-        let register = words[at] >> DESTINATION_SHIFT & 0x7e;
-        if !GET_PC.contains(&(words[at] ^ register << DESTINATION_SHIFT)) {
+        let Some(register) = program_counter_register(words[at]) else {
             continue;
-        }
+        };
         let end = words.len().min(at + 1 + SEQUENCE_WORDS);
         let sequence = &mut words[at + 1..end];
         let mut take_literal = |half: u32| {

@@ -1,7 +1,7 @@
 //! Reading the GPU's clock, which only a kernel can do.
 
 use crate::context::{Current, Stream};
-use crate::driver::Handle;
+use crate::driver::{Handle, KernelNode};
 use crate::error::Error;
 use crate::gpu::{Gpu, Module, SET_UP_TIMEOUT, lock, wait_until};
 use crate::memory::{Heap, HostMemory};
@@ -49,6 +49,22 @@ impl Clock {
         let (each, extra) = (parameters.as_mut_ptr(), ptr::null_mut());
         // SAFETY: the kernel takes one address, and writes only there.
         unsafe { driver.cuLaunchKernel(self.write_time, 1, 1, 1, 1, 1, 1, 0, stream, each, extra) }
+    }
+
+    /// Calls `then` with the node of a graph that does what [`write`](Self::write) does.
+    pub(crate) fn with_node<T>(
+        &self,
+        word: DeviceAddress,
+        then: impl FnOnce(&KernelNode) -> T,
+    ) -> T {
+        then(&KernelNode {
+            function: self.write_time,
+            grid: [1; 3],
+            block: [1; 3],
+            shared: 0,
+            parameters: [ptr::from_ref(&word).cast_mut().cast()].as_mut_ptr(),
+            extra: ptr::null_mut(),
+        })
     }
 
     /// One moment by both clocks: of a few readings, the one that the host saw soonest.

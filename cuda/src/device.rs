@@ -1,8 +1,9 @@
 //! An open GPU.
 
 use crate::clock::Clock;
-use crate::error::Error;
+use crate::error::{Error, Fault};
 use crate::gpu::{Gpu, SET_UP_TIMEOUT, lock, wait_until};
+use crate::graph::{Graph, Step};
 use crate::info::DeviceInfo;
 use crate::memory::{Budget, DeviceMemory, Heap, HostMemory};
 use crate::program::{Loader, Program};
@@ -10,6 +11,7 @@ use crate::queue::{Queue, QueueOptions};
 use crate::resident::Residents;
 use crate::serve::{Places, Services};
 use crate::transfer::Transfers;
+use crate::work::NOT_LOADED;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -38,6 +40,7 @@ impl Device {
         let services = Arc::new(Services {
             loader: Loader::new(&gpu, &heap),
             clock: Clock::new(&gpu, &heap)?,
+            graphs: Arc::default(),
             queues: Places::default(),
             connections: Places::default(),
             heap,
@@ -72,6 +75,21 @@ impl Device {
     /// Makes a queue, with a thread of its own.
     pub fn queue(&self, options: QueueOptions) -> Result<Queue, Error> {
         Queue::start(&self.services, &self.residents, options)
+    }
+
+    /// Makes a graph of `steps`, whose shapes and arguments must fit their kernels. It is for the `aql`
+    /// crate, and no part of the API.
+    #[doc(hidden)]
+    pub fn graph(&self, steps: Vec<Step>) -> Result<Graph, Error> {
+        let Services {
+            gpu,
+            loader,
+            graphs,
+            ..
+        } = &*self.services;
+        let with_kernel = |step: Step| Some((loader.find(step.dispatch().kernel_object)?, step));
+        let steps = steps.into_iter().map(with_kernel).collect::<Option<_>>();
+        Graph::new(gpu, graphs, steps.ok_or(Fault::Packet(NOT_LOADED))?)
     }
 
     /// The packets that copy and fill.

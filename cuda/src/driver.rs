@@ -59,7 +59,33 @@ pub struct LaunchConfig {
 pub struct LaunchAttribute {
     pub id: u32,
     pub padding: u32,
-    pub value: [u32; 16],
+    pub value: AttributeValue,
+}
+
+/// `CUlaunchAttributeValue`.
+pub type AttributeValue = [u32; 16];
+
+/// `CUgraphEdgeData`. The default has a node start when the one before has ended.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct EdgeData {
+    pub from_port: u8,
+    pub to_port: u8,
+    pub kind: u8,
+    pub reserved: [u8; 5],
+}
+
+const CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC: u8 = 1;
+const CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC: u8 = 1;
+
+impl EdgeData {
+    /// A kernel starts when every block of the one before has run `griddepcontrol.launch_dependents`.
+    pub const PROGRAMMATIC: Self = Self {
+        from_port: CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+        to_port: 0,
+        kind: CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC,
+        reserved: [0; 5],
+    };
 }
 
 /// `CUmemLocation`.
@@ -185,6 +211,11 @@ entry_points! {
     cuLaunchKernelEx(config: *const LaunchConfig, function: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void);
     cuGraphCreate(graph: *mut Handle, flags: u32);
     cuGraphAddKernelNode(node: *mut Handle, graph: Handle, after: *const Handle, count: usize, launch: *const KernelNode);
+    cuGraphAddDependencies_v2(graph: Handle, from: *const Handle, to: *const Handle, data: *const EdgeData, count: usize);
+    cuGraphKernelNodeSetAttribute(node: Handle, attribute: u32, value: *const AttributeValue);
+    cuGraphDestroy(graph: Handle);
+    cuGraphExecKernelNodeSetParams(executable: Handle, node: Handle, launch: *const KernelNode);
+    cuGraphExecDestroy(executable: Handle);
     cuGraphInstantiateWithFlags(executable: *mut Handle, graph: Handle, flags: u64);
     cuGraphUpload(executable: Handle, stream: Handle);
     cuGraphLaunch(executable: Handle, stream: Handle);

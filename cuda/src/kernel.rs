@@ -6,8 +6,9 @@ use crate::error::{Error, PtxError};
 use crate::gpu::Module;
 use crate::ptx::limits::Reason;
 use crate::ptx::paste::Pasted;
+use crate::ptx::prologue::GridParameter;
 use aql_packets::{DeviceAddress, KernelDispatch};
-use std::ffi::CStr;
+use std::ffi::{CStr, c_void};
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -69,6 +70,11 @@ pub(crate) struct Function {
     /// Whether it may let the kernel after it start before it has ended.
     pub(crate) may_trigger: bool,
     pub(crate) may_print: bool,
+    pub(crate) may_use_globals: bool,
+    /// Its file, if it can have a form for graphs.
+    pub(crate) step_source: Option<Arc<str>>,
+    /// That form, once a graph has needed it.
+    pub(crate) step_form: OnceLock<Option<Box<StepForm>>>,
     pub(crate) problem: Option<PtxError>,
     /// Its form for the resident block. Made only once the device has had a resident queue.
     pub(crate) pasted: OnceLock<Result<Pasted, Reason>>,
@@ -77,6 +83,13 @@ pub(crate) struct Function {
     /// Whether it compiled as part of the resident block, once that has been tried.
     pub(crate) linked: OnceLock<bool>,
     module: Arc<Module>,
+}
+
+/// A kernel as [`ptx::step`](crate::ptx::step) edits it. It is in a module of its own.
+pub(crate) struct StepForm {
+    pub(crate) function: Function,
+    /// Whether it can be launched with spare blocks.
+    pub(crate) can_be_free: bool,
 }
 
 impl Function {
@@ -144,6 +157,9 @@ impl Function {
                 waits: false,
                 may_trigger: true,
                 may_print: true,
+                may_use_globals: true,
+                step_source: None,
+                step_form: OnceLock::new(),
                 problem: None,
                 pasted: OnceLock::new(),
                 is_being_pasted: AtomicBool::new(false),
@@ -221,6 +237,25 @@ impl Kernel {
     /// What it makes of a ragged grid.
     pub fn ragged(&self) -> Ragged {
         self.0.ragged
+    }
+
+    /// False only if it surely reaches no variable of its file, and no service such as `printf`. It is
+    /// for the `aql` crate, and no part of the API.
+    #[doc(hidden)]
+    pub fn may_use_globals(&self) -> bool {
+        self.0.may_use_globals
+    }
+
+    /// A pointer to each parameter that the driver knows of: those in `arguments`, and the prologue's.
+    pub(crate) fn pointers(
+        &self,
+        arguments: *const u8,
+        grid: &GridParameter,
+    ) -> impl Iterator<Item = *mut c_void> {
+        let own = self.parameters().iter();
+        let own = own.map(move |bytes| arguments.wrapping_add(bytes.start as usize));
+        let added = self.0.has_prologue.then_some(ptr::from_ref(grid).cast());
+        own.chain(added).map(|pointer| pointer.cast_mut().cast())
     }
 
     /// Why it cannot run at all, if so. The other kernels of its file are not affected.

@@ -14,8 +14,8 @@ use crate::error::{Error, Fault};
 use crate::kernel::Kernel;
 use crate::ptx::prologue::GridParameter;
 use crate::serve::{Place, Served};
-use crate::transfer;
-use crate::work::{Signal, Work, is_ragged};
+use crate::work::{Signal, Work};
+use crate::{graph, shape, transfer};
 use aql_packets::{DeviceAddress, KernelDispatch, SignalBlock};
 use aql_queue::Consumer;
 use std::collections::VecDeque;
@@ -25,8 +25,6 @@ use std::ptr;
 use std::time::Instant;
 
 const CU_EVENT_DISABLE_TIMING: u32 = 2;
-const CU_LAUNCH_ATTRIBUTE_COOPERATIVE: u32 = 2;
-const CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: u32 = 4;
 const CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 
 /// Well below the depth at which the driver makes a launch wait, when nothing could be completed.
@@ -132,7 +130,18 @@ impl Launcher<'_> {
                 signal.into_iter().for_each(Signal::complete);
                 return Ok(true);
             }
+            Work::Timed(..) if self.started > 0 => return Ok(false),
+            Work::Timed(graph, step) => {
+                let times = self.time_step(graph, step)?;
+                self.ring.pop();
+                if let Some(signal) = signal {
+                    signal.set_times(times);
+                    signal.complete();
+                }
+                return Ok(true);
+            }
             Work::Kernel(kernel, _) => self.open_run.may_print |= kernel.0.may_print,
+            Work::Graph(graph, _) => self.open_run.may_print |= graph.may_print,
             _ => {}
         }
         let Some(arguments) = self.arguments(&work)? else {
@@ -153,6 +162,27 @@ impl Launcher<'_> {
             self.end_run()?;
         }
         Ok(true)
+    }
+
+    /// The times of one step of a graph, whose first runs them all. No earlier packet may be in flight.
+    fn time_step(
+        &mut self,
+        graph: &graph::Shared,
+        step: &KernelDispatch,
+    ) -> Result<[u64; 2], Fault> {
+        let (queue, driver, stream) = (self.queue, self.driver, self.queue.stream.handle);
+        let (services, position) = (&*queue.services, step.private_size as usize);
+        let fault = |error| queue.fault_of(driver, error);
+        if position == 0 {
+            let device = (&*services.gpu, &services.heap, &services.clock);
+            // SAFETY: the stream is live. Whoever submitted the packet vouches for the graph.
+            unsafe { graph.launch_timed(device, stream, step) }.map_err(fault)?;
+            self.last_may_trigger = true;
+            self.wait_for_stream()?;
+            // SAFETY: likewise. It returns at once, having written out what kernels printed.
+            unsafe { driver.cuStreamSynchronize(stream) }.map_err(fault)?;
+        }
+        graph.span(position).map_err(fault)
     }
 
     fn has_room(&mut self) -> bool {
@@ -236,7 +266,11 @@ impl Launcher<'_> {
                     let [to, pattern, bytes] = arguments.cast::<[u64; 3]>().read_unaligned();
                     transfer::fill(driver, stream, to, pattern as u32, bytes)
                 }
-                Work::Barrier(_) => Ok(()),
+                Work::Graph(graph, packet) => {
+                    self.last_may_trigger = true;
+                    graph.launch(driver, stream, packet)
+                }
+                Work::Timed(..) | Work::Barrier(_) => Ok(()),
             }
         }
     }
@@ -247,7 +281,7 @@ impl Launcher<'_> {
         let (address, bytes) = match work {
             Work::Kernel(kernel, dispatch) => (dispatch.kernarg, kernel.argument_size() as usize),
             Work::Copy(address) | Work::Fill(address) => (*address, size_of::<[u64; 3]>()),
-            Work::Barrier(_) => (DeviceAddress::NULL, 0),
+            Work::Graph(..) | Work::Timed(..) | Work::Barrier(_) => (DeviceAddress::NULL, 0),
         };
         if bytes == 0 {
             return Ok(Some(ptr::null()));
@@ -278,42 +312,26 @@ impl Launcher<'_> {
         dispatch: &KernelDispatch,
         arguments: *const u8,
     ) -> Result<(), Error> {
-        let grid = GridParameter::of(dispatch, is_ragged(dispatch));
-        let own = kernel
-            .parameters()
-            .iter()
-            .map(|bytes| arguments.wrapping_add(bytes.start as usize));
-        let added = kernel.0.has_prologue.then_some(ptr::from_ref(&grid).cast());
+        let grid = GridParameter::of(dispatch);
         self.pointers.clear();
-        self.pointers
-            .extend(own.chain(added).map(|pointer| pointer.cast_mut().cast()));
+        self.pointers.extend(kernel.pointers(arguments, &grid));
 
-        let [x, y, z, cooperative, ..] = dispatch.reserved1.to_le_bytes().map(u32::from);
+        // Only where this starts once every block of the last kernel has ended. Earlier, its waiting
+        // blocks could fill the GPU and keep other queues out.
         let follows_trigger = mem::replace(&mut self.last_may_trigger, kernel.0.may_trigger);
-        let wanted = [
-            (CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, [x, y, z]),
-            (CU_LAUNCH_ATTRIBUTE_COOPERATIVE, [cooperative, 0, 0]),
-            // Only where this starts once every block of the last kernel has ended. Earlier, its
-            // waiting blocks could fill the GPU and keep other queues out.
-            (
-                CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-                [
-                    (kernel.0.waits && cooperative == 0 && !follows_trigger).into(),
-                    0,
-                    0,
-                ],
-            ),
-        ];
+        let is_early = kernel.0.waits && !shape::is_cooperative(dispatch) && !follows_trigger;
+        let early = shape::attribute(
+            CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
+            [is_early.into(), 0, 0],
+        );
         let (mut attributes, mut count) = ([LaunchAttribute::default(); 3], 0);
-        for (id, value) in wanted.into_iter().filter(|(_, value)| value[0] != 0) {
-            attributes[count].id = id;
-            attributes[count].value[..3].copy_from_slice(&value);
+        for attribute in shape::attributes(dispatch).chain(early) {
+            attributes[count] = attribute;
             count += 1;
         }
-        let block = dispatch.workgroup.map(u32::from);
         let config = LaunchConfig {
-            grid: [0, 1, 2].map(|axis| dispatch.grid[axis].div_ceil(block[axis])),
-            block,
+            grid: shape::blocks(dispatch),
+            block: dispatch.workgroup.map(u32::from),
             shared: dispatch.group_size.saturating_sub(kernel.group_size()),
             stream: self.queue.stream.handle,
             attributes: attributes.as_ptr(),

@@ -45,12 +45,14 @@ pub mod driver;
 mod error;
 mod info;
 mod ptx;
+mod shape;
 
 // What everything on an open GPU shares.
 mod gpu;
 
 // What packets name.
 mod clock;
+mod graph;
 mod kernel;
 mod memory;
 mod paster;
@@ -74,6 +76,8 @@ mod queue;
 pub use context::{Context, Current};
 pub use device::Device;
 pub use error::{Error, Fault, PtxError};
+#[doc(hidden)]
+pub use graph::{Graph, Step};
 pub use info::{DeviceInfo, devices};
 pub use kernel::{Kernel, MAX_ARGUMENT_SIZE, MAX_WORKGROUP, Ragged};
 pub use memory::{Budget, DeviceMemory, HostMemory};

@@ -22,7 +22,7 @@ pub(crate) struct Contents {
     pub(crate) kernels: Vec<Kernel>,
     pub(crate) globals: Vec<(String, DeviceMemory)>,
     /// As the user gave it.
-    pub(crate) ptx: Option<String>,
+    pub(crate) ptx: Option<Arc<str>>,
 }
 
 #[derive(Debug, Default)]

@@ -78,13 +78,18 @@ impl Loader {
             .zip(0..)
             .collect();
         functions.sort_by_key(|function| places.get(&*function.name).copied());
+        let source = Arc::from(ptx);
         for function in &mut functions {
             (function.may_print, function.may_trigger) = (may_print, may_trigger);
             if let Some(&place) = places.get(&*function.name) {
                 describe(function, &outline, place, edited);
             }
+            // A second module would have its own copy of the variables.
+            if function.waits && !function.may_use_globals {
+                function.step_source = Some(Arc::clone(&source));
+            }
         }
-        self.finish(&module, functions, &outline.globals, Some(ptx.into()))
+        self.finish(&module, functions, &outline.globals, Some(source))
     }
 
     pub(crate) fn load_binary(self: &Arc<Self>, image: &[u8]) -> Result<Program, Error> {
@@ -165,7 +170,7 @@ impl Loader {
         module: &Arc<Module>,
         functions: Vec<Function>,
         variables: &[&str],
-        ptx: Option<String>,
+        ptx: Option<Arc<str>>,
     ) -> Result<Program, Error> {
         let (driver, mut globals) = (self.gpu.enter()?, Vec::new());
         for &name in variables {
@@ -211,6 +216,7 @@ fn not_understood(text: &str) -> PtxError {
 fn describe(function: &mut Function, outline: &Outline<'_>, place: usize, edited: Option<&Edited>) {
     let kernel = &outline.kernels[place];
     function.required_workgroup = kernel.required_workgroup;
+    function.may_use_globals = outline.may_use_globals(kernel);
     if let Some(edited) = edited {
         function.parameters.pop();
         (function.has_prologue, function.waits) = (true, edited.waits);

@@ -5,6 +5,7 @@ use crate::context::{Current, Stream};
 use crate::driver::finished;
 use crate::error::{Error, Fault};
 use crate::gpu::Gpu;
+use crate::graph::Graphs;
 use crate::memory::Heap;
 use crate::program::Loader;
 use crate::work::Work;
@@ -21,6 +22,7 @@ pub(crate) struct Services {
     pub(crate) gpu: Arc<Gpu>,
     pub(crate) heap: Arc<Heap>,
     pub(crate) loader: Arc<Loader>,
+    pub(crate) graphs: Arc<Graphs>,
     pub(crate) clock: Clock,
     pub(crate) queues: Places,
     /// For queues that have work waiting on the GPU behind other work.
@@ -96,9 +98,13 @@ impl Served {
 
     pub(crate) fn check(&self, packet: Packet) -> Result<Work, Fault> {
         let Services {
-            gpu, heap, loader, ..
+            gpu,
+            heap,
+            loader,
+            graphs,
+            ..
         } = &*self.services;
-        Work::of(packet, loader, heap, gpu.info.group_size)
+        Work::of(packet, loader, graphs, heap, gpu.info.group_size)
     }
 
     /// Polls `ready` until it gives something or the GPU has faulted: for a millisecond without

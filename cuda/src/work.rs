@@ -1,18 +1,22 @@
 //! What a packet asks for, once it has been checked.
 
 use crate::error::Fault;
+use crate::graph::{self, Graphs};
 use crate::kernel::{Kernel, Ragged};
 use crate::memory::Heap;
 use crate::program::Loader;
+use crate::shape::{LARGEST_GRID, is_ragged};
 use crate::transfer::{COPY, FILL};
 use aql_packets::{Barrier, Decoded, DeviceAddress, KernelDispatch, Packet, SignalBlock};
 use std::mem::offset_of;
 use std::ptr::NonNull;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 
-/// The most work-items along each axis of a workgroup, and the most workgroups along each of a grid.
+/// The most work-items along each axis of a workgroup.
 const LARGEST_WORKGROUP: [u32; 3] = [1024, 1024, 64];
-const LARGEST_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+
+pub(crate) const NOT_LOADED: &str = "its kernel object is not that of a loaded kernel";
 
 #[derive(Debug)]
 pub(crate) enum Work {
@@ -20,6 +24,9 @@ pub(crate) enum Work {
     /// With the address of its three arguments.
     Copy(DeviceAddress),
     Fill(DeviceAddress),
+    Graph(Arc<graph::Shared>, KernelDispatch),
+    /// One step of a graph's timed run.
+    Timed(Arc<graph::Shared>, KernelDispatch),
     Barrier(Dependencies),
 }
 
@@ -28,6 +35,7 @@ impl Work {
     pub(crate) fn of(
         packet: Packet,
         loader: &Loader,
+        graphs: &Graphs,
         heap: &Heap,
         group_size: u32,
     ) -> Result<Self, Fault> {
@@ -46,13 +54,14 @@ impl Work {
             }
         };
         let arguments = dispatch.kernarg;
+        let graph = || graphs.find(&dispatch).ok_or(Fault::Packet(NOT_LOADED));
         let (work, has_arguments) = match dispatch.kernel_object {
             COPY => (Self::Copy(arguments), true),
             FILL => (Self::Fill(arguments), true),
+            graph::RUN => (Self::Graph(graph()?, dispatch), false),
+            graph::TIMED => (Self::Timed(graph()?, dispatch), false),
             object => {
-                let kernel = loader.find(object).ok_or(Fault::Packet(
-                    "its kernel object is not that of a loaded kernel",
-                ))?;
+                let kernel = loader.find(object).ok_or(Fault::Packet(NOT_LOADED))?;
                 check_shape(&kernel, &dispatch, group_size).map_err(Fault::Packet)?;
                 let has_arguments = kernel.argument_size() > 0;
                 (Self::Kernel(kernel, dispatch), has_arguments)
@@ -90,11 +99,6 @@ fn check_shape(
     }
 }
 
-/// Whether some work-items of the last workgroups lie beyond the grid.
-pub(crate) fn is_ragged(dispatch: &KernelDispatch) -> bool {
-    (0..3).any(|axis| !dispatch.grid[axis].is_multiple_of(dispatch.workgroup[axis].into()))
-}
-
 /// The value of a signal that a packet names. Whoever submits the packet keeps it mapped.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Signal(NonNull<AtomicI64>);
@@ -114,6 +118,14 @@ impl Signal {
             "it names a signal that is not in this device's host memory",
         ))?;
         Ok(Some(Self(value)))
+    }
+
+    /// Writes the times at which its packet started and ended.
+    pub(crate) fn set_times(self, times: [u64; 2]) {
+        const _: () = assert!(offset_of!(SignalBlock, end) == offset_of!(SignalBlock, start) + 8);
+        let to_start = offset_of!(SignalBlock, start) - offset_of!(SignalBlock, value);
+        // SAFETY: the value is part of a whole signal, whose times are not read before it is completed.
+        unsafe { self.0.byte_add(to_start).cast().write_volatile(times) };
     }
 
     fn is_zero(self) -> bool {

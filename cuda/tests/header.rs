@@ -3,7 +3,8 @@
 //! Constants and entry points are read from the source, so that none can be left out.
 
 use aql_cuda::driver::{
-    Access, KernelNode, LaunchAttribute, LaunchConfig, Location, PoolProperties,
+    Access, AttributeValue, EdgeData, KernelNode, LaunchAttribute, LaunchConfig, Location,
+    PoolProperties,
 };
 use std::io::Write;
 use std::mem::offset_of;
@@ -99,6 +100,8 @@ fn structures() -> String {
             attributes: attrs, attribute_count: numAttrs
         }
         LaunchAttribute = CUlaunchAttribute { id: id, value: value }
+        AttributeValue = CUlaunchAttributeValue {}
+        EdgeData = CUgraphEdgeData { from_port: from_port, to_port: to_port, kind: type }
         Location = CUmemLocation { kind: type, id: id }
         PoolProperties = CUmemPoolProps {
             allocation: allocType, handles: handleTypes, location: location

@@ -1,6 +1,7 @@
 //! An open agent as a back end hands it over.
 
 use super::code::Code;
+use super::graph::GraphBuilder;
 use super::memory::Memory;
 use super::queue::{Copier, Dispatcher, Engine, QueueSpec};
 use crate::error::{Error, Result};
@@ -53,6 +54,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Sets the wake-up event from the host.
     fn wake(&self);
+
+    /// Begins a plan in the back end's own form, if it has one.
+    fn graph_builder(&self) -> Option<Box<dyn GraphBuilder>> {
+        None
+    }
 
     /// Sets how long a packet processor that occupies the device stays after its last packet.
     fn set_idle_timeout(&self, _timeout: Duration) {}

@@ -77,6 +77,8 @@ pub(crate) struct KernelSpec {
     pub(crate) group_size: u32,
     pub(crate) uses_dynamic_group_memory: bool,
     pub(crate) uses_dynamic_stack: bool,
+    /// False only if it surely reaches no variable of its module, and no host service.
+    pub(crate) may_use_globals: bool,
     /// For each work-item, with any stack.
     pub(crate) private_size: u32,
     /// Whether its waves are half as wide as those that a queue's scratch is measured in.

@@ -118,6 +118,9 @@ impl Backend for Cpu {
         }
         let module = self.processor.load(program.cpu.values());
         let kernels = program.cpu.iter().zip(module.kernel_objects());
+        // Any kernel can ask for any global by name.
+        let has_globals = module.globals().next().is_some();
+        let describe = |kernel, object| Ok(describe(kernel, object, has_globals));
         let globals = module.globals().map(|(name, address, size)| Global {
             name: name.into(),
             address,
@@ -127,7 +130,7 @@ impl Backend for Cpu {
         Ok(Code {
             copies: Vec::new(),
             kernels: kernels
-                .map(|((name, kernel), &object)| (name.clone(), Ok(describe(kernel, object))))
+                .map(|((name, kernel), &object)| (name.clone(), describe(kernel, object)))
                 .collect(),
             globals: globals.collect(),
             image: Box::new(module),
@@ -184,7 +187,7 @@ impl Backend for Cpu {
     }
 }
 
-fn describe(kernel: &aql_cpu::Kernel, object: DeviceAddress) -> KernelSpec {
+fn describe(kernel: &aql_cpu::Kernel, object: DeviceAddress, may_use_globals: bool) -> KernelSpec {
     // Sizes that do not fit are far past the limit on arguments, and stay so.
     let narrow = |bytes: usize| bytes.try_into().unwrap_or(u32::MAX);
     let parameters = kernel
@@ -197,6 +200,7 @@ fn describe(kernel: &aql_cpu::Kernel, object: DeviceAddress) -> KernelSpec {
         argument_size: narrow(kernel.argument_size()),
         group_size: kernel.group_size(),
         max_workgroup_size: aql_cpu::MAX_WORKGROUP,
+        may_use_globals,
         ..KernelSpec::default()
     }
 }

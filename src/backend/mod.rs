@@ -9,6 +9,7 @@ mod code;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;
+mod graph;
 pub(crate) mod hidden;
 mod host;
 mod memory;
@@ -21,6 +22,7 @@ pub(crate) use aql_kfd::Epoch;
 #[cfg(feature = "cuda")]
 pub(crate) use code::LaunchRules;
 pub(crate) use code::{Code, Global, Image, KernelCopy, KernelSpec, Workgroups};
+pub(crate) use graph::{DeviceGraph, GraphBuilder, GraphStep, Read};
 pub(crate) use hidden::Hidden;
 pub(crate) use memory::{Memory, host_start};
 pub(crate) use queue::{Command, Copier, Dispatcher, Engine, QueueSpec};

@@ -3,7 +3,7 @@
 //! A launch walks its arguments several times: to check them, to order itself after other queues,
 //! to write them and to record their use. For a tuple every walk unrolls into straight code.
 
-use crate::memory::{Buffer, Slice, SliceMut};
+use crate::memory::{Alias, Buffer, Slice, SliceMut};
 use crate::runtime::{Handle, Resource, Touches, Use};
 use aql_packets::DeviceAddress;
 use aql_queue::Access;
@@ -15,7 +15,7 @@ use std::ops::Range;
 /// | Pass | The kernel gets | And may |
 /// |---|---|---|
 /// | `&buffer`, [`Slice`] | a pointer | read |
-/// | `&mut buffer`, [`SliceMut`], `&mut SliceMut` | a pointer | read and write |
+/// | `&mut buffer`, [`SliceMut`], `&mut SliceMut`, [`Alias`] | a pointer | read and write |
 /// | any [`Pod`] value | its bytes | |
 /// | [`Null`] | a null pointer | |
 /// | [`Indirect`] | nothing | reach the buffer through a pointer |
@@ -39,6 +39,8 @@ mod sealed {
     pub struct Part<'a> {
         pub(crate) value: Value<'a>,
         pub(crate) touches: Option<(&'a Handle, Access)>,
+        /// The addresses at which what it touches starts and ends.
+        pub(crate) bounds: [u64; 2],
     }
 
     pub trait Argument {
@@ -70,15 +72,20 @@ pub(crate) enum Value<'a> {
 impl<'a> Part<'a> {
     #[inline(always)]
     fn untracked(value: Value<'a>) -> Self {
-        let touches = None;
-        Self { value, touches }
+        Self {
+            value,
+            touches: None,
+            bounds: [0; 2],
+        }
     }
 
     #[inline(always)]
     fn range<T: Pod>(range: Slice<'a, T>, access: Access) -> Self {
+        let start = range.address().get();
         Self {
             value: Value::Address(range.address()),
             touches: Some((range.handle, access)),
+            bounds: [start, start + (range.len() * size_of::<T>()) as u64],
         }
     }
 
@@ -162,6 +169,7 @@ references! {
     [] Slice<'a, T>, Read, |slice| *slice, slice;
     [] SliceMut<'a, T>, Write, |slice| slice.0, slice.0;
     [] &'a mut SliceMut<'_, T>, Write, |slice| slice.0, slice.0;
+    [] Alias<'a, T>, Write, |alias| alias.0, alias.0;
 }
 
 macro_rules! tuples {
@@ -287,9 +295,14 @@ impl<A: Arguments> Touches for LaunchResources<'_, A> {
     }
 }
 
+/// What `argument` amounts to.
+pub(crate) fn part_of(argument: &impl Argument) -> Part<'_> {
+    argument.part()
+}
+
 /// Calls `each` for every argument.
 #[inline(always)]
-pub(super) fn for_each(arguments: &impl Arguments, mut each: impl FnMut(Part<'_>)) {
+pub(crate) fn for_each(arguments: &impl Arguments, mut each: impl FnMut(Part<'_>)) {
     let Ok(()) = arguments.visit::<std::convert::Infallible>(
         #[inline(always)]
         |part| {

@@ -2,20 +2,23 @@
 
 use super::arguments::Arguments;
 use super::grid::Launch;
-use super::held::HeldResources;
+use super::held::BatchResources;
 use super::kernel::{Kernel, Needs};
+use super::recorded::{Blocks, Recorded, Recording, Step};
 use crate::error::{Error, Result};
-use crate::runtime::{Agent, Touches};
-use aql_packets::{DeviceAddress, KernelDispatch};
+use crate::runtime::{Agent, AgentId, Label, Resource, Touches, Use};
+use aql_packets::{DeviceAddress, KernelDispatch, Packet};
 use std::fmt;
+use std::mem::offset_of;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering};
 
+const KERNARG_WORD: usize = offset_of!(KernelDispatch, kernarg) / size_of::<u64>();
 /// HSA's least alignment of a kernel's arguments.
 const ARGUMENT_ALIGN: usize = 16;
 
 /// A sequence of checked launches, which [`Queue::submit`](crate::Queue::submit) publishes with one
-/// doorbell and one completion, as often as you like.
+/// doorbell and one completion, as often as you like. Its order and fences are those that you choose;
+/// a [`Graph`](crate::Graph) works them out.
 ///
 /// A batch owns what it points at: its kernels and buffers stay alive until it lets go of them, and
 /// after that for as long as a submission needs them. Each submission takes its own copy of the
@@ -44,34 +47,16 @@ const ARGUMENT_ALIGN: usize = 16;
 /// ```
 pub struct Batch {
     recording: Recording,
-    pub(crate) agent: Agent,
+    agent: Agent,
     /// Each step's packet, whose `kernarg` is an offset into `arguments`.
-    pub(crate) packets: Vec<KernelDispatch>,
-    pub(crate) kernels: Vec<Kernel>,
+    packets: Vec<KernelDispatch>,
+    kernels: Vec<Kernel>,
     /// Every step's arguments, back to back.
     arguments: Vec<u8>,
     /// Whether the device can be given `arguments` as they lie, without a block for each step.
-    pub(crate) is_packed: bool,
-    pub(crate) needs: Needs,
-    held: HeldResources,
-}
-
-/// A launch's place in its [`Batch`], until that is [cleared](Batch::clear).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Step {
-    recording: Recording,
-    index: usize,
-}
-
-/// Tells what a batch holds from what it held before it was cleared, and from every other batch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-struct Recording(u64);
-
-impl Recording {
-    fn new() -> Self {
-        static BEGUN: AtomicU64 = AtomicU64::new(0);
-        Self(BEGUN.fetch_add(1, Ordering::Relaxed))
-    }
+    is_packed: bool,
+    needs: Needs,
+    resources: BatchResources,
 }
 
 impl Agent {
@@ -85,7 +70,7 @@ impl Agent {
             arguments: Vec::new(),
             is_packed: true,
             needs: Needs::default(),
-            held: HeldResources::default(),
+            resources: BatchResources::default(),
         }
     }
 }
@@ -116,10 +101,9 @@ impl Batch {
         self.kernels.push(kernel.clone());
         self.is_packed &= kernel.packs_at(ARGUMENT_ALIGN);
         self.needs = self.needs.max(kernel.needs_for(launch));
-        self.held.push_step(kernel.code());
+        self.resources.push_step(kernel.code());
         self.fill(index, &arguments);
-        let recording = self.recording;
-        Ok(Step { recording, index })
+        Ok(self.recording.step(index))
     }
 
     /// Replaces the arguments of `step`, for submissions from now on.
@@ -129,13 +113,11 @@ impl Batch {
     /// [`Error::Launch`] if they do not fit the step's kernel, and [`Error::Invalid`] if the step is
     /// another batch's or from before [`clear`](Self::clear). The batch is then as it was.
     pub fn set_arguments(&mut self, step: Step, arguments: impl Arguments) -> Result<()> {
-        if step.recording != self.recording {
-            return Err(Error::Invalid(
-                "the step is of another batch, or from before this one was cleared",
-            ));
-        }
-        self.kernels[step.index].check_arguments(&arguments)?;
-        self.fill(step.index, &arguments);
+        let index = self.recording.index(step).ok_or(Error::Invalid(
+            "the step is of another batch, or from before this one was cleared",
+        ))?;
+        self.kernels[index].check_arguments(&arguments)?;
+        self.fill(index, &arguments);
         Ok(())
     }
 
@@ -157,25 +139,7 @@ impl Batch {
         self.is_packed = true;
         self.arguments.clear();
         self.needs = Needs::default();
-        self.held.clear();
-    }
-
-    /// The arguments of `steps`, at least one, and the offset at which they start.
-    pub(crate) fn arguments(&self, steps: Range<usize>) -> (&[u8], u64) {
-        let start = self.packets[steps.start].kernarg.get();
-        let end = self
-            .packets
-            .get(steps.end)
-            .map(|next| next.kernarg.get() as usize);
-        (
-            &self.arguments[start as usize..end.unwrap_or(self.arguments.len())],
-            start,
-        )
-    }
-
-    /// Every buffer and module.
-    pub(crate) fn resources(&self) -> &impl Touches {
-        &self.held
+        self.resources.clear();
     }
 
     /// Gives the step at `index` its checked `arguments`.
@@ -183,7 +147,67 @@ impl Batch {
         let (kernel, start) = (&self.kernels[index], self.packets[index].kernarg.get());
         let block = &mut self.arguments[start as usize..][..kernel.argument_size()];
         kernel.write_parameters(block, arguments);
-        self.held.set_buffers(index, arguments);
+        self.resources.set_buffers(index, arguments);
+    }
+}
+
+impl Touches for Batch {
+    fn try_for_each<E>(&self, each: impl FnMut(&Resource, Use) -> Result<(), E>) -> Result<(), E> {
+        self.resources.held.try_for_each(each)
+    }
+}
+
+impl Recorded for Batch {
+    fn agent(&self) -> AgentId {
+        self.agent.id()
+    }
+
+    fn needs(&self) -> Needs {
+        self.needs
+    }
+
+    fn kernels(&self) -> impl Iterator<Item = &Kernel> {
+        self.kernels.iter()
+    }
+
+    fn packets(&self, is_resident: bool, _is_profiling: bool) -> Result<&[KernelDispatch]> {
+        if is_resident {
+            let mut steps = self.kernels.iter().zip(&self.packets);
+            steps.try_for_each(|(kernel, &packet)| kernel.check_resident(packet))?;
+        }
+        Ok(&self.packets)
+    }
+
+    fn label(&self, position: usize) -> Label {
+        self.kernels[position].label()
+    }
+
+    fn places_many(&self) -> bool {
+        self.is_packed
+    }
+
+    /// One dense copy touches a fraction of the cache lines that a block each would.
+    #[inline(always)]
+    unsafe fn place(
+        &self,
+        packets: &[KernelDispatch],
+        part: Range<usize>,
+        blocks: impl Blocks,
+    ) -> impl Iterator<Item = Packet> {
+        let start = packets[part.start].kernarg.get();
+        let end = (packets.get(part.end)).map(|next| next.kernarg.get() as usize);
+        let arguments = &self.arguments[start as usize..end.unwrap_or(self.arguments.len())];
+        // SAFETY: each step's padded arguments fit one block, so all of them fit the steps' blocks.
+        let (bytes, address) = unsafe { blocks.bytes(0, arguments.len()) };
+        bytes.copy_from_slice(arguments);
+        self.kernels[part.start].write_place(bytes, address, blocks.queue());
+        let shift = address.get().wrapping_sub(start);
+        packets[part].iter().map(move |&packet| {
+            // By whole words, which the compiler copies better than fields.
+            let mut words = *Packet::from(packet).words();
+            words[KERNARG_WORD] = words[KERNARG_WORD].wrapping_add(shift);
+            Packet::from_words(words)
+        })
     }
 }
 

@@ -141,10 +141,10 @@ impl Grid {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[must_use]
 pub struct Launch {
-    pub(super) grid: Grid,
+    pub(crate) grid: Grid,
     pub(super) header: Header,
     pub(super) group_memory: u32,
-    pub(super) cooperative: bool,
+    pub(crate) cooperative: bool,
     pub(super) cluster: Option<[u32; 3]>,
 }
 

@@ -5,10 +5,14 @@ mod batch;
 mod grid;
 mod held;
 mod kernel;
+mod recorded;
 
-pub(crate) use arguments::LaunchResources;
 pub use arguments::{Argument, ArgumentList, Arguments, Indirect, Null, Packed};
-pub use batch::{Batch, Step};
+pub(crate) use arguments::{LaunchResources, Part, Value, for_each, part_of};
+pub use batch::Batch;
 pub use grid::{Grid, Launch};
+pub(crate) use held::HeldResources;
 pub use kernel::Kernel;
 pub(crate) use kernel::Needs;
+pub use recorded::Step;
+pub(crate) use recorded::{Blocks, Recorded, Recording};

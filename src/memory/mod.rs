@@ -10,7 +10,7 @@ mod view;
 pub use buffer::{Buffer, Device, Host, HostBuffer, HostVisible};
 pub use import::{Imported, Refused};
 pub use pool::Pool;
-pub use slice::{Slice, SliceMut};
+pub use slice::{Alias, Slice, SliceMut};
 pub use view::{View, ViewMut};
 
 use crate::error::{Error, Result};

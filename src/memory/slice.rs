@@ -23,6 +23,11 @@ pub struct Slice<'b, T> {
 #[derive(Debug)]
 pub struct SliceMut<'b, T>(pub(crate) Slice<'b, T>);
 
+/// A range that a kernel writes, and that may overlap its other arguments. [`SliceMut::alias`] makes
+/// one.
+#[derive(Clone, Copy, Debug)]
+pub struct Alias<'b, T>(pub(crate) Slice<'b, T>);
+
 impl<'b, T: Pod> Slice<'b, T> {
     /// The number of elements.
     #[inline]
@@ -116,6 +121,27 @@ impl<'b, T: Pod> SliceMut<'b, T> {
     #[inline]
     pub fn as_slice(&self) -> Slice<'_, T> {
         self.0
+    }
+
+    /// A part of this range for a kernel to write, which leaves the range free for its other
+    /// arguments. It is for kernels that work in place, and for tensors that share one arena.
+    ///
+    /// ```
+    /// # use aql::{Agent, Grid, SliceMut};
+    /// # let agent = Agent::best()?;
+    /// let add = agent.load(&aql_kernels::program())?.kernel("vector_add")?;
+    /// let mut arena = agent.buffer_from(&[1.0f32, 2.0, 10.0, 20.0])?;
+    /// let all = SliceMut::from(&mut arena);
+    /// let (x, y) = (all.as_slice().slice(..2)?, all.as_slice().slice(2..)?);
+    ///
+    /// // x += y. Each work-item reads its element before it writes it.
+    /// unsafe { agent.queue()?.launch(&add, Grid::blocks(1, 64), (x, y, all.alias(..2)?, 2u32)) }?;
+    /// assert_eq!(arena.to_vec()?, [11.0, 22.0, 10.0, 20.0]);
+    /// # Ok::<(), aql::Error>(())
+    /// ```
+    #[inline]
+    pub fn alias(&self, range: impl RangeBounds<usize>) -> Result<Alias<'_, T>> {
+        self.0.slice(range).map(Alias)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::state::QueueState;
 use crate::error::Result;
+use crate::graph::Plan;
 use crate::launch::{Arguments, Batch, Kernel, Launch};
 use crate::runtime::{Agent, Completion};
 use crate::signal::Signal;
@@ -92,6 +93,26 @@ impl Queue {
     pub unsafe fn submit(&mut self, batch: &Batch) -> Result<Completion> {
         // SAFETY: the caller trusts the kernels.
         unsafe { self.state.replay(&mut self.producer, batch) }
+    }
+
+    /// Runs `plan` after all earlier work, with one doorbell and one completion.
+    /// [`Graph`](crate::Graph) has an example.
+    ///
+    /// On AMD GPUs and the CPU each step takes a slot, so a plan that is longer than the ring goes in
+    /// parts, and waits for room between them.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`submit`](Self::submit), and [`Invalid`](crate::Error::Invalid) on a
+    /// [resident](crate::QueueBuilder::resident) NVIDIA queue.
+    ///
+    /// # Safety
+    ///
+    /// As for [`launch`](Self::launch), for every step. The plan lets steps overlap on the word of
+    /// their arguments, so it matters that each stays within the very ranges that it was given.
+    pub unsafe fn run(&mut self, plan: &Plan) -> Result<Completion> {
+        // SAFETY: the caller trusts the kernels.
+        unsafe { self.state.replay(&mut self.producer, plan) }
     }
 
     /// Has the device hold back all later work until `completions`, from any queues, and all that

@@ -5,6 +5,7 @@ use super::packet_ring::PacketRing;
 use super::shared::SharedQueue;
 use super::state::QueueState;
 use crate::error::Result;
+use crate::graph::Plan;
 use crate::launch::{Arguments, Batch, Kernel, Launch};
 use crate::runtime::{Agent, Completion};
 use crate::signal::Signal;
@@ -60,6 +61,17 @@ pub trait Submit: Parts {
         let (state, producer) = self.parts();
         // SAFETY: the caller trusts the kernels.
         unsafe { state.replay(producer, batch) }
+    }
+
+    /// As [`Queue::run`].
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    unsafe fn run(&mut self, plan: &Plan) -> Result<Completion> {
+        let (state, producer) = self.parts();
+        // SAFETY: the caller trusts the kernels.
+        unsafe { state.replay(producer, plan) }
     }
 
     /// As [`Queue::after`].

@@ -1,32 +1,31 @@
-//! Submitting a recorded batch.
+//! Submitting recorded work: a batch or a plan.
 
 use super::packet_ring::PacketRing;
 use super::state::QueueState;
 use crate::error::{Error, Result};
-use crate::launch::Batch;
+use crate::launch::{Blocks, Recorded};
 use crate::runtime::{Completion, Label, Submitter};
-use aql_packets::{Barrier, KernelDispatch, Packet, Scope};
+use aql_packets::{Barrier, DeviceAddress, KernelDispatch, Packet, Scope};
 use aql_queue::{PacketIndex, Reservation};
-use std::mem::offset_of;
 use std::ops::Range;
 
-const KERNARG_WORD: usize = offset_of!(KernelDispatch, kernarg) / size_of::<u64>();
-
-/// Steps of a batch that are published together: at least one, and no more than fit the ring.
-struct Part<'b> {
-    batch: &'b Batch,
+/// Steps that are published together: at least one, and no more than fit the ring.
+struct Part<'w, W> {
+    work: &'w W,
+    /// Those of all the work.
+    packets: &'w [KernelDispatch],
     steps: Range<usize>,
 }
 
-impl Part<'_> {
+impl<W> Part<'_, W> {
     /// Whether the last step may overlap the others. Its end then does not show that they have
     /// finished, and a barrier has to follow.
     fn needs_barrier(&self) -> bool {
-        let packets = &self.batch.packets[self.steps.clone()];
+        let packets = &self.packets[self.steps.clone()];
         matches!(packets, [_, .., last] if !last.header.barrier())
     }
 
-    fn packets(&self) -> usize {
+    fn slots(&self) -> usize {
         self.steps.len() + usize::from(self.needs_barrier())
     }
 
@@ -43,6 +42,21 @@ impl Part<'_> {
     }
 }
 
+/// The argument blocks of a queue, from one slot's on.
+struct BlocksFrom<'q>(&'q QueueState, PacketIndex);
+
+impl Blocks for BlocksFrom<'_> {
+    #[inline(always)]
+    unsafe fn bytes<'b>(&self, nth: usize, size: usize) -> (&'b mut [u8], DeviceAddress) {
+        // SAFETY: the caller keeps to blocks that are reserved.
+        unsafe { self.0.block(self.1.after(nth), size) }
+    }
+
+    fn queue(&self) -> DeviceAddress {
+        self.0.descriptor
+    }
+}
+
 impl QueueState {
     /// # Safety
     ///
@@ -50,29 +64,30 @@ impl QueueState {
     pub(super) unsafe fn replay(
         &self,
         producer: impl PacketRing,
-        batch: &Batch,
+        work: &impl Recorded,
     ) -> Result<Completion> {
-        if batch.agent.id() != self.agent {
+        if work.agent() != self.agent {
             return Err(Error::OtherAgent);
         }
         self.owner.alive()?;
         let mut submitter = self.submitter(producer);
-        if !self.is_ready_for(batch.needs) {
-            let mut kernels = batch.kernels.iter();
-            kernels.try_for_each(|kernel| self.admit(&mut submitter, kernel))?;
+        if !self.is_ready_for(work.needs()) {
+            (work.kernels()).try_for_each(|kernel| self.admit(&mut submitter, kernel))?;
         }
-        self.check_scratch_waves(batch.needs.scratch_waves)?;
-        if self.is_resident {
-            let mut steps = batch.kernels.iter().zip(&batch.packets);
-            steps.try_for_each(|(kernel, &packet)| kernel.check_resident(packet))?;
-        }
-        let (part, slots) = (|steps| Part { batch, steps }, self.track().capacity().get());
-        // Of a batch that does not fit, the device runs one half ring while the next is written.
-        let fits = part(0..batch.len()).packets() <= slots;
+        self.check_scratch_waves(work.needs().scratch_waves)?;
+        let packets = work.packets(self.is_resident, self.track().is_profiling())?;
+        let part = |steps| Part {
+            work,
+            packets,
+            steps,
+        };
+        // Of work that does not fit, the device runs one half ring while the next is written.
+        let (len, slots) = (packets.len(), self.track().capacity().get());
+        let fits = part(0..len).slots() <= slots;
         let size = if fits { slots } else { slots / 2 - 1 };
-        let starts = (0..batch.len()).step_by(size);
-        let parts = starts.map(|start| part(start..batch.len().min(start + size)));
-        submitter.submit_batch(batch.resources(), parts, |submitter, part| {
+        let starts = (0..len).step_by(size);
+        let parts = starts.map(|start| part(start..len.min(start + size)));
+        submitter.submit_batch(work, parts, |submitter, part| {
             // SAFETY: the caller trusts the steps, and the queue was found ready for them.
             unsafe { self.publish_part(submitter, part) }
         })
@@ -86,9 +101,9 @@ impl QueueState {
     unsafe fn publish_part(
         &self,
         submitter: &mut Submitter<'_, impl PacketRing>,
-        part: &Part<'_>,
+        part: &Part<'_, impl Recorded>,
     ) -> Result<PacketIndex> {
-        let (packets, is_timed) = (part.packets(), self.track().is_profiling());
+        let (packets, is_timed) = (part.slots(), self.track().is_profiling());
         let first = submitter.publish_tracked(packets, |ring, bound| {
             // SAFETY: the slots are the part's number before the bound, and the caller says the rest.
             ring.try_fill(packets, bound, |slots| unsafe {
@@ -109,18 +124,22 @@ impl QueueState {
     ///
     /// `slots` must be the part's number of packets before the timeline's bound, and the queue ready
     /// for its steps.
-    unsafe fn write_packed(&self, slots: &mut Reservation<'_, impl PacketRing>, part: &Part<'_>) {
-        let (batch, capacity) = (part.batch, self.track().capacity());
-        let signal = self.track().arm_batch(slots.next_index(), part.packets());
+    unsafe fn write_packed(
+        &self,
+        slots: &mut Reservation<'_, impl PacketRing>,
+        part: &Part<'_, impl Recorded>,
+    ) {
+        let capacity = self.track().capacity();
+        let signal = self.track().arm_batch(slots.next_index(), part.slots());
         let (mut step, last) = (part.steps.start, part.steps.end - 1);
         while step <= last {
             // The steps between the first and the last go in bulk, up to the ring's end at a time.
             let index = slots.next_index();
             let bulk = (last - step).min(capacity.get() - capacity.slot(index));
-            let is_bulk = batch.is_packed && step != part.steps.start && bulk > 1;
+            let is_bulk = part.work.places_many() && step != part.steps.start && bulk > 1;
             let count = if is_bulk { bulk } else { 1 };
             // SAFETY: `count` slots from `index` on are ours, and stop short of the ring's end.
-            let packets = unsafe { self.place(index, batch, step..step + count) };
+            let packets = unsafe { self.place(index, part, step..step + count) };
             if is_bulk {
                 slots.push_all(packets);
             } else if step == last && !part.needs_barrier() {
@@ -141,14 +160,18 @@ impl QueueState {
     /// # Safety
     ///
     /// As for `write_packed`.
-    unsafe fn write_timed(&self, slots: &mut Reservation<'_, impl PacketRing>, part: &Part<'_>) {
+    unsafe fn write_timed(
+        &self,
+        slots: &mut Reservation<'_, impl PacketRing>,
+        part: &Part<'_, impl Recorded>,
+    ) {
         let with_signal = |index, packet: Packet, label| {
             packet.with_completion(self.track().arm(index, packet.header().barrier(), label))
         };
         for step in part.steps.clone() {
-            let (index, label) = (slots.next_index(), part.batch.kernels[step].label());
+            let (index, label) = (slots.next_index(), part.work.label(step));
             // SAFETY: the slot at `index` is ours.
-            let packets = unsafe { self.place(index, part.batch, step..step + 1) };
+            let packets = unsafe { self.place(index, part, step..step + 1) };
             slots.push_all(packets.map(|it| with_signal(index, part.fenced(step, it), label)));
         }
         if part.needs_barrier() {
@@ -157,31 +180,20 @@ impl QueueState {
         }
     }
 
-    /// Copies the arguments of `steps`, back to back, to the blocks from `index` on, and returns
-    /// their packets. One dense copy touches a fraction of the cache lines that a block each would.
+    /// The packets of `steps`, with any arguments that they need in the blocks from `index` on.
     ///
     /// # Safety
     ///
     /// The caller must hold a slot for each step from `index` on, before the timeline's bound and
     /// without passing the ring's end. The queue must be ready for the steps.
     #[inline(always)]
-    unsafe fn place<'b>(
+    unsafe fn place(
         &self,
         index: PacketIndex,
-        batch: &'b Batch,
+        part: &Part<'_, impl Recorded>,
         steps: Range<usize>,
-    ) -> impl Iterator<Item = Packet> + use<'b> {
-        let (arguments, offset) = batch.arguments(steps.clone());
-        // SAFETY: each step's padded arguments fit one block, so all of them fit the steps' blocks.
-        let (blocks, address) = unsafe { self.block(index, arguments.len()) };
-        blocks.copy_from_slice(arguments);
-        batch.kernels[steps.start].write_place(blocks, address, self.descriptor);
-        let shift = address.get().wrapping_sub(offset);
-        batch.packets[steps].iter().map(move |&packet| {
-            // By whole words, which the compiler copies better than fields.
-            let mut words = *Packet::from(packet).words();
-            words[KERNARG_WORD] = words[KERNARG_WORD].wrapping_add(shift);
-            Packet::from_words(words)
-        })
+    ) -> impl Iterator<Item = Packet> {
+        // SAFETY: the caller vouches for the slots and the queue.
+        unsafe { (part.work).place(part.packets, steps, BlocksFrom(self, index)) }
     }
 }

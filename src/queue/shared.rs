@@ -2,6 +2,7 @@
 
 use super::state::QueueState;
 use crate::error::Result;
+use crate::graph::Plan;
 use crate::launch::{Arguments, Batch, Kernel, Launch};
 use crate::runtime::{Agent, Completion};
 use crate::signal::Signal;
@@ -61,6 +62,16 @@ impl SharedQueue {
     pub unsafe fn submit(&self, batch: &Batch) -> Result<Completion> {
         // SAFETY: the caller trusts the kernels.
         unsafe { self.state.replay(&self.producer, batch) }
+    }
+
+    /// As [`Queue::run`](crate::Queue::run).
+    ///
+    /// # Safety
+    ///
+    /// As there.
+    pub unsafe fn run(&self, plan: &Plan) -> Result<Completion> {
+        // SAFETY: the caller trusts the kernels.
+        unsafe { self.state.replay(&self.producer, plan) }
     }
 
     /// As [`Queue::after`](crate::Queue::after).

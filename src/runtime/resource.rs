@@ -5,7 +5,7 @@ use super::grow_only::GrowOnly;
 use super::history::{History, Use};
 use super::host_access::{Accesses, WhenBusy};
 use super::import_owner::ImportOwner;
-use crate::backend::{Image, Memory};
+use crate::backend::{DeviceGraph, Image, Memory};
 use crate::error::{Error, Result};
 use crate::feature::Feature;
 use aql_queue::Access;
@@ -37,6 +37,7 @@ enum Contents {
     /// The blocks of a pool share one.
     Memory(Arc<dyn Memory>),
     Image(#[expect(dead_code, reason = "it is only kept loaded")] Arc<dyn Image>),
+    Graph(#[expect(dead_code, reason = "likewise")] Arc<dyn DeviceGraph>),
 }
 
 /// Tells a resource from all others that are alive.
@@ -85,7 +86,7 @@ impl Resource {
     pub(crate) fn memory(&self) -> &dyn Memory {
         match &self.contents {
             Contents::Memory(memory) => &**memory,
-            Contents::Image(_) => unreachable!("a module reaches its image by itself"),
+            _ => unreachable!("a module reaches its image by itself, and a plan its graph"),
         }
     }
 
@@ -144,6 +145,11 @@ impl Handle {
     /// Keeps a program loaded for as long as its launches need it.
     pub(crate) fn for_image(agent: &Agent, image: Arc<dyn Image>) -> Self {
         Self::holding(agent, Contents::Image(image), None)
+    }
+
+    /// Keeps a back end's graph for as long as its runs need it.
+    pub(crate) fn for_graph(agent: &Agent, graph: Arc<dyn DeviceGraph>) -> Self {
+        Self::holding(agent, Contents::Graph(graph), None)
     }
 
     fn holding(agent: &Agent, contents: Contents, import_owner: Option<ImportOwner>) -> Self {

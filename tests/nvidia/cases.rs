@@ -1,10 +1,14 @@
-//! Small kernels that each lean on one thing that CUDA allows. All are right on a default queue, in
-//! every form. On a resident queue each is right or refused, at its own size and as one workgroup.
+//! Small kernels that each lean on one thing that CUDA allows. All are right on a default queue and
+//! in a graph, in every form. On a resident queue each is right or refused, at its own size and as one workgroup.
 
 use crate::rig::Compiled;
-use aql::{Agent, AgentKind, ArgumentList, Error, Grid, Kernel, Launch, LaunchProblem, Result};
+use aql::{
+    Agent, AgentKind, ArgumentList, Buffer, Error, Grid, Kernel, Launch, LaunchProblem, Result,
+};
 use std::thread;
 use std::time::Duration;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 struct Case {
@@ -82,34 +86,33 @@ const CASES: &[Case] = &[
     Case { resident: true, ..case("loc_on_a_line.ptx", 1, 32, |_| 2) },
 ];
 
+fn arguments<'a>(
+    kernel: &Kernel,
+    out: &'a mut Buffer<u32>,
+    scratch: &'a mut Buffer<u32>,
+) -> ArgumentList<'a> {
+    let mut arguments = ArgumentList::new();
+    arguments.buffer(out).buffer(scratch);
+    for parameter in &kernel.parameters()[2..] {
+        arguments.bytes(&vec![0; parameter.size as usize]);
+    }
+    arguments
+}
+
 impl Case {
     /// Runs `grids`, each on a queue of its own, and says whether every answer is right.
     fn run(&self, agent: &Agent, kernel: &Kernel, resident: bool, grids: &[Grid]) -> Result<bool> {
-        let options = agent
-            .queue_builder()
-            .resident(resident)
-            .timeout(Duration::from_secs(10));
+        let options = agent.queue_builder().resident(resident).timeout(TIMEOUT);
         let mut runs = Vec::new();
         for &grid in grids {
-            let blocks = grid.items()[0].div_ceil(self.threads);
-            let out = agent.buffer::<u32>(blocks * self.words.unwrap_or(self.threads))?;
+            let [out, scratch] = self.buffers(agent, grid.items()[0].div_ceil(self.threads))?;
             let mut queue = options.build()?;
             queue.prepare(kernel)?;
-            runs.push((
-                queue,
-                out,
-                agent.buffer::<u32>(4 * blocks * self.threads + 256)?,
-                grid,
-            ));
+            runs.push((queue, out, scratch, grid));
         }
         for _ in 0..self.launches {
             for (queue, out, scratch, grid) in &mut runs {
-                let mut arguments = ArgumentList::new();
-                arguments.buffer(out);
-                arguments.buffer(scratch);
-                for parameter in &kernel.parameters()[2..] {
-                    arguments.bytes(&vec![0; parameter.size as usize]);
-                }
+                let arguments = arguments(kernel, out, scratch);
                 // SAFETY: each case keeps to buffers of these sizes.
                 unsafe {
                     queue.launch(
@@ -120,12 +123,35 @@ impl Case {
                 }?;
             }
         }
-        runs.iter().try_fold(true, |right, (_, out, ..)| {
-            Ok(right
-                && (0..)
-                    .zip(out.to_vec()?)
-                    .all(|(i, word)| word == (self.answer)(i)))
-        })
+        (runs.iter()).try_fold(true, |right, (_, out, ..)| Ok(right && self.is_right(out)?))
+    }
+
+    /// Runs it twice in one graph, the second time beside the first wherever it can be.
+    fn run_in_a_graph(&self, agent: &Agent, kernel: &Kernel) -> Result<bool> {
+        let (mut graph, mut outputs) = (agent.graph(), Vec::new());
+        let launch = Launch::new(Grid::blocks(self.blocks, self.threads)).group_memory(self.shared);
+        for _ in 0..2 {
+            let [mut out, mut scratch] = self.buffers(agent, self.blocks)?;
+            for _ in 0..self.launches {
+                graph.launch(kernel, launch, arguments(kernel, &mut out, &mut scratch))?;
+            }
+            outputs.push(out);
+        }
+        // SAFETY: each case keeps to buffers of these sizes.
+        unsafe { agent.queue()?.run(&graph.compile()?) }?.wait_timeout(TIMEOUT)?;
+        Ok(self.is_right(&outputs[0])? && self.is_right(&outputs[1])?)
+    }
+
+    /// Its output and its scratch.
+    fn buffers(&self, agent: &Agent, blocks: usize) -> Result<[Buffer<u32>; 2]> {
+        let out = agent.buffer(blocks * self.words.unwrap_or(self.threads))?;
+        Ok([out, agent.buffer(4 * blocks * self.threads + 256)?])
+    }
+
+    fn is_right(&self, out: &Buffer<u32>) -> Result<bool> {
+        Ok((0..)
+            .zip(out.to_vec()?)
+            .all(|(i, word)| word == (self.answer)(i)))
     }
 
     /// What goes wrong with this case, in words.
@@ -148,6 +174,7 @@ impl Case {
                 )),
             };
             expect("default", self.run(agent, &kernel, false, &own), false);
+            expect("graph", self.run_in_a_graph(agent, &kernel), false);
             expect("resident", self.run(agent, &kernel, true, &own), true);
             expect(
                 "one resident block",

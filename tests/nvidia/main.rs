@@ -3,6 +3,7 @@
 
 mod cases;
 mod features;
+mod graphs;
 mod language;
 mod queues;
 mod resident;

@@ -34,6 +34,12 @@ fn whichever_call_fails_nothing_hangs_leaks_or_gives_a_wrong_answer() -> Result<
             "cuLaunchKernel",
             "cuLaunchKernelEx",
             "cuMemcpyAsync",
+            "cuGraphCreate",
+            "cuGraphAddKernelNode",
+            "cuGraphAddDependencies_v2",
+            "cuGraphInstantiateWithFlags",
+            "cuGraphExecKernelNodeSetParams",
+            "cuGraphLaunch",
         ] {
             for skipped in 0.. {
                 control.fail(call, skipped, OUT_OF_MEMORY);

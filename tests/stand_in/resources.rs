@@ -26,6 +26,17 @@ pub(crate) fn use_everything() -> Result<()> {
         copies.copy(&mut import, &buffer)?.wait()?;
         assert_eq!(import.to_vec()?, [value; 4]);
     }
+    let mut graph = agent.graph();
+    graph.launch(&fill, Grid::linear(4, 4), (&mut buffer, 1_u32, 4_u32))?;
+    let last = graph.launch(&fill, Grid::linear(4, 4), (&mut buffer, 1_u32, 2_u32))?;
+    let mut plan = graph.compile()?;
+    for value in [2, 3_u32] {
+        plan.set_argument(last, 1, value)?;
+        let mut queue = agent.queue_builder().profiling(value == 2).build()?;
+        // SAFETY: as above.
+        unsafe { queue.run(&plan) }?.wait()?;
+        assert_eq!(buffer.to_vec()?, [value, value, 1, 1]);
+    }
     Ok(())
 }
 
@@ -40,6 +51,7 @@ pub(crate) fn assert_nothing_held(control: &Control) {
         "streams",
         "events",
         "pools",
+        "graphs",
         "contexts",
     ];
     let start = Instant::now();

@@ -232,3 +232,55 @@ fn the_first_lap_of_a_ring_takes_no_page_fault() {
     assert!(faults < 60, "{faults} page faults");
     assert_eq!(counter.to_vec().unwrap(), [1001]);
 }
+
+#[test]
+fn running_a_plan() -> Result<()> {
+    let rig = Rig::new();
+    let ([mut a, mut b], mut graph) = (rig.pair(1), rig.agent.graph());
+    let first = rig.record(
+        &mut graph,
+        "scale_add",
+        over(1),
+        (&a, &mut b, 0u32, 1u32, 1u32),
+    )?;
+    graph.copy(&mut a, &b)?;
+    let (mut plan, mut queue) = (graph.compile()?, spinning(&rig).resident(false).build()?);
+    let runs = launches() as u32 / 50;
+    plan.set_argument(first, 2, 3u32)?;
+    assert_no_syscalls(|probe| {
+        watch(probe, || {
+            // SAFETY: the kernel reads one element, and writes another.
+            (1..runs).try_for_each(|_| unsafe { queue.run(&plan) }.map(drop))?;
+            // SAFETY: as above.
+            unsafe { queue.run(&plan) }?.wait()
+        });
+    });
+    assert_eq!(a.to_vec()?, [step(0, runs)]);
+    Ok(())
+}
+
+#[test]
+fn changing_a_plan_within_its_order() -> Result<()> {
+    let rig = Rig::new();
+    let ([mut arena, mut spare], mut graph) = (rig.pair(4), rig.agent.graph());
+    graph.fill(&mut arena, 1)?;
+    let (low, high) = arena.split_at_mut(2)?;
+    let arguments = (low.as_slice(), high, 3u32, 1u32, 1u32);
+    let second = rig.record(&mut graph, "scale_add", over(1), arguments)?;
+    let mut plan = graph.compile()?;
+    let mut change = || {
+        plan.set_argument(second, 0, arena.slice(1..2)?)?;
+        plan.set_argument(second, 1, &mut spare)?;
+        plan.set_argument(second, 3, 4u32)?;
+        plan.set_grid(second, over(2))
+    };
+    assert_no_syscalls(|probe| {
+        // A thread's first allocations map its heap.
+        drop(std::hint::black_box(vec![0u8; 1 << 16]));
+        probe.watch(&mut change).unwrap().unwrap();
+    });
+    // SAFETY: the kernel reads one element, and writes another.
+    unsafe { rig.plan_options().build()?.run(&plan) }?;
+    assert_eq!(spare.to_vec()?, [7, 0, 0, 0]);
+    Ok(())
+}

@@ -9,6 +9,9 @@ pub(super) const GRID_REGISTERS: [&str; 4] = ["%envreg28", "%envreg29", "%envreg
 /// What follows each id that kernels/aql.h reads.
 const HEADER_MARK: &str = "; // aql.h";
 
+/// How the names of the math library's tables start, which nothing ever writes.
+const TABLES: &str = "__cudart_";
+
 /// The PTX version and the GPU generation that a file asks for, ordered by how much they ask.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Dialect {
@@ -32,6 +35,12 @@ pub(crate) struct Uses {
     place: bool,
     /// `%tid.y`.
     pub(super) rows: bool,
+    /// A variable of the file, or a function that the driver provides.
+    globals: bool,
+    /// `%nctaid`.
+    pub(super) block_counts: bool,
+    /// `%nclusterid`.
+    pub(super) cluster_counts: bool,
 }
 
 impl Uses {
@@ -42,6 +51,9 @@ impl Uses {
         self.header_ids |= called.header_ids;
         self.other_ids |= called.other_ids;
         self.place |= called.place;
+        self.globals |= called.globals;
+        self.block_counts |= called.block_counts;
+        self.cluster_counts |= called.cluster_counts;
     }
 }
 
@@ -64,7 +76,7 @@ pub(crate) struct Function<'t> {
 
 impl<'t> Function<'t> {
     /// Reads what follows `.entry` or `.func`. The name of a prototype comes back as an `Err`.
-    fn read(tokens: &mut Tokens<'t>) -> Option<Result<Self, &'t str>> {
+    fn read(tokens: &mut Tokens<'t>, globals: &HashSet<&str>) -> Option<Result<Self, &'t str>> {
         let mut function = Self::default();
         loop {
             match tokens.next()? {
@@ -87,12 +99,12 @@ impl<'t> Function<'t> {
                 _ => {}
             }
         }
-        function.read_body(tokens)?;
+        function.read_body(tokens, globals)?;
         Some(Ok(function))
     }
 
     /// One pass over the tokens, since this is on the path of every load.
-    fn read_body(&mut self, tokens: &mut Tokens<'t>) -> Option<()> {
+    fn read_body(&mut self, tokens: &mut Tokens<'t>, globals: &HashSet<&str>) -> Option<()> {
         let (text, mut depth) = (tokens.0, 1);
         while depth > 0 {
             let token = tokens.next()?;
@@ -115,7 +127,12 @@ impl<'t> Function<'t> {
                     self.callees
                         .extend(tokens.peek().filter(|target| is_name(target)));
                 }
-                "" => self.has_shared |= token == ".shared",
+                "" => {
+                    self.has_shared |= token == ".shared";
+                    self.uses.globals |= matches!(token, ".global" | ".const");
+                }
+                "%nctaid" => self.uses.block_counts = true,
+                "%nclusterid" => self.uses.cluster_counts = true,
                 "shfl" | "vote" | "match" | "redux" | "elect" | "mma" | "wmma" | "wgmma"
                 | "ldmatrix" | "stmatrix" | "movmatrix" => self.uses.lanes |= token.contains('.'),
                 stem @ ("%tid" | "%ntid" | "%ctaid") => {
@@ -129,7 +146,7 @@ impl<'t> Function<'t> {
                     let register = GRID_REGISTERS.iter().position(|&name| name == token);
                     self.grid_reads.extend(register.map(|which| (token, which)));
                 }
-                _ => {}
+                _ => self.uses.globals |= globals.contains(token),
             }
         }
         self.uses.grid = !self.grid_reads.is_empty();
@@ -171,17 +188,23 @@ impl<'t> Module<'t> {
             Tokens(text),
             false,
         );
+        // The names that count for `Uses::globals`. Each is declared before it is used.
+        let mut globals = HashSet::new();
         while let Some(token) = tokens.next() {
             match token {
                 ".version" => module.version = tokens.next()?,
                 ".target" => module.target = tokens.next()?,
                 ".address_size" => wide = tokens.next()? == "64",
-                ".entry" => module.kernels.extend(Function::read(&mut tokens)?),
+                ".entry" => module
+                    .kernels
+                    .extend(Function::read(&mut tokens, &globals)?),
                 ".extern" if tokens.skip_if(".func") => {
-                    module.externals.extend(Function::read(&mut tokens)?.err());
+                    let name = Function::read(&mut tokens, &globals)?.err();
+                    module.externals.extend(name);
+                    globals.extend(name);
                 }
                 ".func" => {
-                    if let Ok(function) = Function::read(&mut tokens)? {
+                    if let Ok(function) = Function::read(&mut tokens, &globals)? {
                         module.used_by_any.include(function.uses);
                         module.functions.insert(function.name, function);
                     }
@@ -189,6 +212,8 @@ impl<'t> Module<'t> {
                 ".global" | ".const" => {
                     let declaration = tokens.until(";")?;
                     module.globals.extend(declared_names(declaration));
+                    globals
+                        .extend(declared_names(declaration).filter(|it| !it.starts_with(TABLES)));
                     module.global_declarations.push(declaration);
                 }
                 ".shared" => {
@@ -226,6 +251,10 @@ impl<'t> Module<'t> {
             }
         }
         uses
+    }
+
+    pub(crate) fn may_use_globals(&self, kernel: &Function<'t>) -> bool {
+        kernel.uses.globals || self.used_by_callees(kernel).globals
     }
 
     /// Whether `kernel` was written against kernels/aql.h, and so expects partial workgroups.

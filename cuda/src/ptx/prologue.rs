@@ -6,6 +6,7 @@
 
 use super::module::{Function, Module};
 use super::text::{Tokens, splice};
+use crate::shape::is_ragged;
 use aql_packets::KernelDispatch;
 
 /// The added parameter.
@@ -24,7 +25,8 @@ const STRIDE: u32 = 1024;
 
 impl GridParameter {
     /// For a dispatch whose shape has been checked.
-    pub(crate) fn of(dispatch: &KernelDispatch, is_ragged: bool) -> Self {
+    pub(crate) fn of(dispatch: &KernelDispatch) -> Self {
+        let is_ragged = is_ragged(dispatch);
         let end = |axis: usize| {
             let (items, size) = (dispatch.grid[axis], u32::from(dispatch.workgroup[axis]));
             items / size * STRIDE + items % size
@@ -52,32 +54,63 @@ pub(crate) struct Edited {
     pub(crate) waits: bool,
 }
 
+/// A part of the text, and what replaces it.
+pub(super) type Edit<'t> = (&'t str, String);
+
 /// Edits `module` for a GPU of this compute capability.
 pub(crate) fn add(module: &Module<'_>, capability: u32) -> Edited {
+    let (mut all, waits) = (
+        raise_dialect(module, capability),
+        can_wait(module, capability),
+    );
+    let wait = if waits { " griddepcontrol.wait;" } else { "" };
+    for kernel in &module.kernels {
+        all.extend(edits(module, kernel, "", wait));
+    }
+    all.sort_by_key(|(old, _)| old.as_ptr());
+    Edited {
+        text: splice(module.text, all),
+        waits,
+    }
+}
+
+fn can_wait(module: &Module<'_>, capability: u32) -> bool {
+    capability >= DEPENDENT_LAUNCH.0 && module.dialect.target >= OLDEST_RAISED_TARGET
+}
+
+/// The edits that let the kernels of `module` wait, if they can.
+pub(super) fn raise_dialect<'t>(module: &Module<'t>, capability: u32) -> Vec<Edit<'t>> {
     let (dialect, (target, version)) = (module.dialect, DEPENDENT_LAUNCH);
-    let waits = capability >= target && dialect.target >= OLDEST_RAISED_TARGET;
-    let mut edits = Vec::new();
+    let (waits, mut edits) = (can_wait(module, capability), Vec::new());
     if waits && dialect.version < version {
         edits.push((module.version, format!("{}.{}", version.0, version.1)));
     }
     if waits && dialect.target < target {
         edits.push((module.target, format!("sm_{target}")));
     }
-    for kernel in &module.kernels {
-        edits.push(match kernel.parameters {
-            None => (end_of(kernel.name), format!("({PARAMETER})")),
-            Some(list) if Tokens(list).next().is_none() => (end_of(list), PARAMETER.into()),
-            Some(list) => (end_of(list), format!(", {PARAMETER}")),
-        });
-        edits.push((&kernel.body[..0], prologue(module, kernel, waits)));
-        let reads = kernel.grid_reads.iter();
-        edits.extend(reads.map(|&(token, which)| (token, format!("%aql_{which}"))));
-    }
-    edits.sort_by_key(|(old, _)| old.as_ptr());
-    Edited {
-        text: splice(module.text, edits),
-        waits,
-    }
+    edits
+}
+
+/// The edits that give `kernel` the parameter, `more_parameters`, and a prologue that starts with `wait`.
+pub(super) fn edits<'t>(
+    module: &Module<'t>,
+    kernel: &Function<'t>,
+    more_parameters: &str,
+    wait: &str,
+) -> Vec<Edit<'t>> {
+    let added = format!("{PARAMETER}{more_parameters}");
+    let parameters = match kernel.parameters {
+        None => (end_of(kernel.name), format!("({added})")),
+        Some(list) if Tokens(list).next().is_none() => (end_of(list), added),
+        Some(list) => (end_of(list), format!(", {added}")),
+    };
+    let mut edits = vec![
+        parameters,
+        (&kernel.body[..0], prologue(module, kernel, wait)),
+    ];
+    let reads = kernel.grid_reads.iter();
+    edits.extend(reads.map(|&(token, which)| (token, format!("%aql_{which}"))));
+    edits
 }
 
 fn end_of(text: &str) -> &str {
@@ -87,12 +120,9 @@ fn end_of(text: &str) -> &str {
 /// The assembler may move a read-only load above the wait, where the kernel before could still be
 /// writing. It cannot move one above an exit, since the load might fault. So an exit always follows
 /// the wait, even in a kernel that is never launched on a ragged grid.
-fn prologue(module: &Module<'_>, kernel: &Function<'_>, waits: bool) -> String {
+fn prologue(module: &Module<'_>, kernel: &Function<'_>, wait: &str) -> String {
     // The first six registers are for the words of the parameter.
-    let mut text = String::from(" .reg .b32 %aql_<9>; .reg .pred %aql_leave;");
-    if waits {
-        text += " griddepcontrol.wait;";
-    }
+    let mut text = format!(" .reg .b32 %aql_<9>; .reg .pred %aql_leave;{wait}");
     text += " ld.param.u32 %aql_0, [aql_grid];";
     if kernel.uses.grid {
         text += " ld.param.u32 %aql_1, [aql_grid+4]; ld.param.u32 %aql_2, [aql_grid+8]; \

@@ -1,8 +1,8 @@
 use super::limits::{Needs, Reason};
 use super::module::Module;
 use super::paste::{self, Compiled, Pasted};
-use super::prologue;
 use super::text::declared_names;
+use super::{prologue, step};
 use aql_packets::KernelDispatch;
 use proptest::prelude::*;
 use std::process::Command;
@@ -337,12 +337,18 @@ fn the_assembler_moves_no_load_above_the_wait() {
         .chain(more)
     {
         let module = Module::read(ptx.trim_end_matches('\0')).unwrap();
-        let edited = assemble(&prologue::add(&module, 90).text, "sm_90a");
-        assert_eq!(
-            touches_memory_early(&edited),
-            vec![false; module.kernels.len()],
-            "{edited}"
-        );
+        let names = module.kernels.iter().map(|kernel| kernel.name).collect();
+        for text in [
+            prologue::add(&module, 90).text,
+            step::edit(&module, 90, &names),
+        ] {
+            let edited = assemble(&text, "sm_90a");
+            assert_eq!(
+                touches_memory_early(&edited),
+                vec![false; module.kernels.len()],
+                "{edited}"
+            );
+        }
     }
     assert_eq!(
         touches_memory_early(&assemble(LANGUAGE, "sm_90a")),
@@ -351,5 +357,28 @@ fn the_assembler_moves_no_load_above_the_wait() {
     assert_eq!(
         touches_memory_early(&assemble(CONSTANTS, "sm_90a")),
         [true; 3]
+    );
+}
+
+#[test]
+fn a_kernel_may_use_globals_if_it_or_a_function_that_it_calls_names_one() {
+    let text = ".version 7.0 .target sm_70 .address_size 64
+        .global .u32 count; .const .u32 gain; .global .b8 __cudart_i2opi_f[24];
+        .extern .func vprintf(); .func reads() { ld.const.u32 %r1, [gain+4]; } .func adds() { ret; }
+        .entry own() { mov.u64 %rd1, count; }
+        .entry called() { call reads; }
+        .entry prints() { call vprintf; }
+        .entry inner() { .global .u32 hidden; }
+        .entry pure() { ld.global.u32 %r1, [%rd1]; call adds; /* count */ }
+        .entry sine() { mov.u64 %rd1, __cudart_i2opi_f; }";
+    let module = Module::read(text).unwrap();
+    let users = module
+        .kernels
+        .iter()
+        .filter(|kernel| module.may_use_globals(kernel));
+    assert!(
+        users
+            .map(|kernel| kernel.name)
+            .eq(["own", "called", "prints", "inner"])
     );
 }

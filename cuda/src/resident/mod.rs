@@ -141,6 +141,7 @@ impl Resident {
                 }
             }
             Work::Copy(_) | Work::Fill(_) => Err(Fault::NotResident("it is a copy or a fill")),
+            Work::Graph(..) | Work::Timed(..) => Err(Fault::NotResident("it is a graph")),
         }
     }
 

@@ -79,6 +79,9 @@ impl<'a> Loader<'a> {
             group_size: kernel.group_size(),
             uses_dynamic_group_memory: object.uses_dynamic_group_memory(kernel),
             uses_dynamic_stack: kernel.uses_dynamic_stack(),
+            may_use_globals: object.may_use_globals(kernel)
+                || lists(kernel, HostService::Printf)
+                || lists(kernel, HostService::Hostcall),
             private_size,
             half_waves: kernel.is_wave32(),
             cooperation: self.cooperation(kernel, private_size),

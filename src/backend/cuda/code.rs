@@ -49,6 +49,7 @@ fn spec(kernel: &Kernel, gpu: &DeviceInfo) -> Result<KernelSpec, Cause> {
             _ => Workgroups::Whole,
         },
         short_group_ids: true,
+        may_use_globals: kernel.may_use_globals(),
         rules: Some(Box::new(Rules {
             kernel: kernel.clone(),
             has_clusters: gpu.capability >= CLUSTERS,

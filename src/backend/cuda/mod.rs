@@ -2,14 +2,15 @@
 
 mod code;
 mod error;
+mod graph;
 mod memory;
 
 use self::error::{fault, setup};
 use self::memory::{Host, PAGE, to_page};
 use super::ring_copier::RingCopier;
 use super::{
-    Backend, Clock, Code, Command, Copier, Description, Dispatcher, Engine, EventAge, Memory,
-    QueueSpec, host, host_start,
+    Backend, Clock, Code, Command, Copier, Description, Dispatcher, Engine, EventAge, GraphBuilder,
+    Memory, QueueSpec, host, host_start,
 };
 use crate::error::{Cause, Error, Fault, Result};
 use crate::feature::{Feature, Support};
@@ -143,6 +144,11 @@ impl Backend for Cuda {
     }
 
     fn wake(&self) {}
+
+    fn graph_builder(&self) -> Option<Box<dyn GraphBuilder>> {
+        let (device, steps) = (self.device.clone(), Vec::new());
+        Some(Box::new(graph::Builder { device, steps }))
+    }
 
     fn set_idle_timeout(&self, timeout: Duration) {
         self.device.set_idle_timeout(timeout);

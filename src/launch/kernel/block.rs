@@ -1,7 +1,6 @@
 //! Writing a checked launch's block of arguments.
 
 use super::{Kernel, Loaded};
-use crate::backend::KernelSpec;
 use crate::backend::hidden::Shape;
 use crate::launch::arguments::{Value, for_each};
 use crate::launch::{Arguments, Grid, Launch};
@@ -86,12 +85,17 @@ impl Kernel {
 
     /// Whether its arguments can be copied as they are, to any multiple of `align`.
     pub(in crate::launch) fn packs_at(&self, align: usize) -> bool {
-        let KernelSpec {
-            argument_align,
-            hidden,
-            ..
-        } = &self.0.spec;
-        *argument_align as usize <= align && hidden.as_ref().is_none_or(|h| !h.depends_on_place())
+        self.0.spec.argument_align as usize <= align && !self.depends_on_place()
+    }
+
+    /// Whether [`write_place`](Self::write_place) has anything to write.
+    pub(crate) fn depends_on_place(&self) -> bool {
+        (self.0.spec.hidden.as_ref()).is_some_and(|hidden| hidden.depends_on_place())
+    }
+
+    /// Where its last parameter ends.
+    pub(crate) fn packed_size(&self) -> usize {
+        self.0.packed_size
     }
 
     /// `header`, with an acquire wide enough to see arguments that the host has just written.

@@ -22,6 +22,12 @@ impl Kernel {
             return Err(self.refuse(LaunchProblem::ForeignKernel));
         }
         self.check_arguments(arguments)?;
+        self.check_launch(launch)
+    }
+
+    /// The part of [`check`](Self::check) that is about `launch`.
+    #[inline(always)]
+    pub(crate) fn check_launch(&self, launch: Launch) -> Result<KernelDispatch> {
         self.check_shape(launch)
             .map_err(|problem| self.refuse(problem))
     }
@@ -175,7 +181,7 @@ impl Kernel {
 
     /// Packed arguments stand for every parameter. They may end in a C struct's padding.
     #[inline(always)]
-    fn check_packed(
+    pub(crate) fn check_packed(
         &self,
         bytes: &[u8],
         parameters_given: &mut usize,

@@ -277,6 +277,11 @@ impl Kernel {
         }
     }
 
+    /// Whether it may reach something that its arguments do not name.
+    pub(crate) fn may_use_globals(&self) -> bool {
+        self.0.spec.may_use_globals
+    }
+
     #[inline(always)]
     pub(crate) fn code(&self) -> &Handle {
         &self.0.code

@@ -1,4 +1,4 @@
-//! Every case gives plain CUDA's bytes on a default queue. On a resident one it may be refused.
+//! Every case gives plain CUDA's bytes on a default queue, and in a graph. On a resident one it may be refused.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -19,6 +19,7 @@ pub(crate) fn run(agent: &Agent, folders: &[PathBuf]) -> Result<()> {
         let kernel = modules.kernel(agent, case);
         let outcome = kernel.and_then(|kernel| {
             after_its_inputs(agent, case, &kernel, &copy)?;
+            twice_in_a_graph(agent, case, &kernel).map_err(|error| error.context("graph"))?;
             right += 1;
             on_a_resident_queue(agent, case, &kernel).map_err(|error| error.context("resident"))
         });
@@ -29,7 +30,7 @@ pub(crate) fn run(agent: &Agent, folders: &[PathBuf]) -> Result<()> {
         }
     }
     println!(
-        "{}: {right} of {} right on a default queue; resident: {resident} right, {refused} refused",
+        "{}: {right} of {} right on a default queue and in a graph; resident: {resident} right, {refused} refused",
         folders[0].display(),
         cases.len()
     );
@@ -54,6 +55,26 @@ fn after_its_inputs(agent: &Agent, case: &Case, kernel: &Kernel, copy: &Kernel) 
     // SAFETY: the copies keep to their lengths, and plain CUDA ran the kernel on these inputs.
     unsafe { queue.submit(&batch) }?.wait()?;
     case.verify(&buffers)
+}
+
+/// The second launch is independent of the first, so it runs beside it wherever it can.
+fn twice_in_a_graph(agent: &Agent, case: &Case, kernel: &Kernel) -> Result<()> {
+    let (inputs, mut graph) = (case.inputs(agent)?, agent.graph());
+    let mut record = || {
+        let zeroed = inputs.iter().map(|input| agent.buffer::<u32>(input.len()));
+        let mut buffers = zeroed.collect::<Result<Vec<_>, _>>()?;
+        for (input, buffer) in inputs.iter().zip(&mut buffers).rev() {
+            graph.copy(buffer, input)?;
+        }
+        graph.launch(kernel, case.launch(), case.arguments(&mut buffers))?;
+        anyhow::Ok(buffers)
+    };
+    let outputs = [record()?, record()?];
+    let mut queue = agent.queue_builder().timeout(TIMEOUT).build()?;
+    queue.prepare(kernel)?;
+    // SAFETY: plain CUDA ran the kernel on these inputs.
+    unsafe { queue.run(&graph.compile()?) }?.wait()?;
+    outputs.iter().try_for_each(|buffers| case.verify(buffers))
 }
 
 enum Resident {

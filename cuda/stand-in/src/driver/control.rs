@@ -2,6 +2,7 @@
 
 use super::call::{CALLS, CONTEXT_USERS, FAILURE, Failure};
 use super::device::OTHER_CONTEXTS;
+use super::graph::{EXECUTABLES, GRAPHS};
 use super::memory::{POOLS, device_bytes_taken};
 use super::module::MODULES;
 use super::stream::{EVENTS, STREAMS};
@@ -40,6 +41,7 @@ unsafe extern "C" fn stand_in_held(what: *const c_char, _: u64, _: i32) -> u64 {
         "modules" => MODULES.len(),
         "streams" => STREAMS.len(),
         "events" => EVENTS.len(),
+        "graphs" => GRAPHS.len() + EXECUTABLES.len(),
         "pools" => POOLS.len(),
         "contexts" => CONTEXT_USERS.load(Ordering::SeqCst) as usize + OTHER_CONTEXTS.len(),
         other => abort(format!("it keeps no count of {other}")),

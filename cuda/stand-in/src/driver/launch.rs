@@ -1,14 +1,14 @@
-//! Launches, alone and in graphs.
+//! Launches.
 
 use super::call::{CALLS, entry_points};
 use super::device::{MAX_BLOCK, MAX_GRID, MULTIPROCESSORS, grow_stacks};
-use super::handles::{Handle, Table};
+use super::handles::Handle;
 use super::module::{FUNCTIONS, Function};
 use super::stream::STREAMS;
 use crate::ptx::run::{Shape, run};
 use crate::status::{Result, Status};
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex};
 use std::{env, slice};
 
 const COOPERATIVE: u32 = 2;
@@ -17,13 +17,10 @@ const PROGRAMMATIC: u32 = 6;
 const BUFFER_POINTER: usize = 1;
 const BUFFER_SIZE: usize = 2;
 
-/// Nodes run in the order in which they were added, which satisfies every dependency.
-static GRAPHS: Table<Mutex<Vec<Arc<Launch>>>> = Table::new();
-
 /// A pointer to each parameter, or else a list that describes one block of them all.
 #[derive(Clone, Copy)]
 #[repr(C)]
-struct Parameters {
+pub(super) struct Parameters {
     each: *const *const u8,
     extra: *const *const u8,
 }
@@ -38,15 +35,7 @@ struct Config {
     attribute_count: u32,
 }
 
-/// `CUDA_KERNEL_NODE_PARAMS_v1`.
-#[repr(C)]
-struct Node {
-    function: Handle,
-    shape: Shape,
-    parameters: Parameters,
-}
-
-struct Launch {
+pub(super) struct Launch {
     function: Arc<Function>,
     shape: Shape,
     parameters: Vec<u8>,
@@ -56,7 +45,7 @@ impl Launch {
     /// # Safety
     ///
     /// `given` must be as `cuLaunchKernel` takes it.
-    unsafe fn new(function: Handle, shape: Shape, given: Parameters) -> Result<Self> {
+    pub(super) unsafe fn new(function: Handle, shape: Shape, given: Parameters) -> Result<Self> {
         let function = FUNCTIONS.get(function);
         let within =
             |sizes: [u32; 3], most: [u32; 3]| (0..3).all(|d| (1..=most[d]).contains(&sizes[d]));
@@ -107,7 +96,7 @@ impl Launch {
         }
     }
 
-    fn run(&self) -> Result {
+    pub(super) fn run(&self) -> Result {
         run(&self.function.kernel, self.shape, &self.parameters)
     }
 }
@@ -150,36 +139,5 @@ entry_points! { Context:
             }
         }
         launch.start(config.stream)?;
-    }
-
-    fn cuGraphCreate(graph: &mut Handle, _flags: u32) {
-        *graph = GRAPHS.add(Mutex::default());
-    }
-
-    fn cuGraphAddKernelNode(
-        added: &mut Handle,
-        graph: Handle,
-        _after: *const Handle,
-        _count: usize,
-        node: &Node,
-    ) {
-        // SAFETY: these are the client's parameters.
-        let launch = unsafe { Launch::new(node.function, node.shape, node.parameters) }?;
-        GRAPHS.get(graph).lock().unwrap().push(launch.into());
-        *added = graph;
-    }
-
-    fn cuGraphInstantiateWithFlags(executable: &mut Handle, graph: Handle, _flags: u64) {
-        *executable = GRAPHS.add(GRAPHS.get(graph).lock().unwrap().clone().into());
-    }
-
-    fn cuGraphUpload(executable: Handle, stream: Handle) {
-        GRAPHS.get(executable);
-        STREAMS.get(stream);
-    }
-
-    fn cuGraphLaunch(executable: Handle, stream: Handle) {
-        let launches = GRAPHS.get(executable).lock().unwrap().clone();
-        STREAMS.get(stream).push(move || launches.iter().try_for_each(|launch| launch.run()));
     }
 }

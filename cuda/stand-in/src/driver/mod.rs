@@ -5,6 +5,7 @@
 mod call;
 mod control;
 mod device;
+mod graph;
 mod handles;
 mod launch;
 mod memory;

@@ -49,6 +49,10 @@ mod signal;
 mod backend;
 #[path = "library/sync.rs"]
 mod sync;
+mod graph {
+    /// Both are submitted by the same code.
+    pub(crate) type Plan = crate::launch::Batch;
+}
 mod program {
     pub(crate) struct Program<'a>(&'a [u8]);
 }

@@ -4,6 +4,8 @@
 mod agent;
 #[path = "../../../../../src/backend/code.rs"]
 mod code;
+#[path = "../../../../../src/backend/graph.rs"]
+mod graph;
 #[path = "../../../../../src/backend/memory.rs"]
 mod memory;
 #[path = "../../../../../src/backend/queue.rs"]
@@ -13,7 +15,7 @@ mod real_hidden;
 #[path = "../../../../../src/backend/residency.rs"]
 mod residency;
 
-pub(crate) use {agent::*, code::*, memory::*, queue::*, residency::*};
+pub(crate) use {agent::*, code::*, graph::*, memory::*, queue::*, residency::*};
 
 use crate::error::{Cause, Error};
 use crate::kinds::{AgentKind, Selector};
