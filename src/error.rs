@@ -2,7 +2,7 @@
 
 use crate::feature::Feature;
 use crate::kinds::{MemoryKind, Selector};
-use crate::names::{List, nearest_first};
+use crate::names::{List, copy_hint, nearest_first};
 use aql_packets::DeviceAddress;
 use std::fmt;
 use std::sync::Arc;
@@ -151,7 +151,7 @@ pub enum Error {
 
     /// The name fits several kernels or globals: overloads, instances of a template, or copies from
     /// different source files.
-    #[error("the {what} name `{name}` is ambiguous; give one of {}", List(.candidates))]
+    #[error("the {what} name `{name}` is ambiguous; give one of {}{}", List(.candidates), copy_hint(.candidates))]
     #[non_exhaustive]
     Ambiguous {
         /// `"kernel"` or `"global"`.

@@ -20,6 +20,14 @@ pub(crate) fn split_copy(name: &str) -> (&str, Option<&str>) {
     }
 }
 
+/// What to add to a list of `names`, if some have the number of a source file.
+pub(crate) fn copy_hint(names: &[Arc<str>]) -> &'static str {
+    match names.iter().any(|name| split_copy(name).1.is_some()) {
+        true => ". After `@` is the number of a source file, which a short name can take too",
+        false => "",
+    }
+}
+
 /// The positions of the `names` that `wanted` fits best: none, one, or several if it is ambiguous.
 pub(crate) fn matches<'a>(wanted: &str, names: impl Iterator<Item = &'a str>) -> Vec<usize> {
     let (wanted, wanted_file) = split_copy(wanted);
@@ -44,8 +52,16 @@ struct LeftOut {
 
 /// What `wanted`, which has no spaces, leaves out of `symbol`; `None` if it is another name.
 fn left_out(wanted: &str, symbol: &str) -> Option<LeftOut> {
+    // Source code cannot name an anonymous namespace, so nothing is left out with it.
     let source = source_name(symbol);
-    let [whole, instance, template] = shortenings(&source);
+    let as_written = source.replace("(anonymousnamespace)::", "");
+    let fits = [source, as_written].map(|source| left_out_of(wanted, symbol, &source));
+    fits.into_iter().flatten().min()
+}
+
+/// As [`left_out`], for one `source` name of the symbol.
+fn left_out_of(wanted: &str, symbol: &str, source: &str) -> Option<LeftOut> {
+    let [whole, instance, template] = shortenings(source);
     let typed_with_result = wanted.strip_prefix("void");
     if wanted == symbol || typed_with_result.is_some_and(|rest| rest == whole && rest != instance) {
         return Some(LeftOut {
@@ -187,6 +203,25 @@ mod tests {
             ("", &[]),
         ] {
             assert_eq!(matches(wanted, NAMES.into_iter()), expected, "{wanted}");
+        }
+    }
+
+    #[test]
+    fn an_anonymous_namespace_is_as_good_as_static() {
+        let names = [
+            "_ZL1kPi",
+            "_ZN12_GLOBAL__N_11kEPi",
+            "_ZN4blasL1kEPi",
+            "_ZN4blas12_GLOBAL__N_11kEPi",
+        ];
+        for (wanted, expected) in [
+            ("k", &[0, 1][..]),
+            ("k(int*)", &[0, 1]),
+            ("blas::k", &[2, 3]),
+            ("(anonymous namespace)::k", &[1]),
+            ("_ZL1kPi", &[0]),
+        ] {
+            assert_eq!(matches(wanted, names.into_iter()), expected, "{wanted}");
         }
     }
 
