@@ -1,15 +1,25 @@
 //! How the host's bookkeeping grows with the job. The cost of each element should not.
 //!
-//! `cargo bench --bench scaling` runs on the CPU agent, and needs 2 GB of memory.
+//! `cargo bench --bench scaling` runs on the CPU agent, and needs 2 GB of memory. Its rows for graphs
+//! take the best agent, since each kind compiles them in its own way; `-- graphs` gives only those.
 
 use aql::packets::Barrier;
-use aql::{Agent, AgentKind, DeviceAddress, Grid, Kernel, Queue, Result, Signal};
+use aql::{Agent, AgentKind, DeviceAddress, Grid, Kernel, Queue, Result, Signal, SliceMut};
 use std::time::{Duration, Instant};
 
 /// Each time is the median of this many.
 const RUNS: usize = 3;
 
 fn main() -> Result<()> {
+    let best = Agent::best()?;
+    let scale_add = best.load(&aql_kernels::program())?.kernel("scale_add")?;
+    for steps in [10_000, 100_000] {
+        let rows = ["Graph::launch", "compile", "set_argument"];
+        report(rows, steps, || graph(&best, &scale_add, steps))?;
+    }
+    if std::env::args().any(|argument| argument == "graphs") {
+        return Ok(());
+    }
     let agent = Agent::open(AgentKind::Cpu)?;
     let count = agent.load(&aql_kernels::program())?.kernel("count")?;
     for steps in [12_500, 50_000, 125_000, 500_000] {
@@ -82,6 +92,39 @@ fn batch(agent: &Agent, count: &Kernel, steps: usize) -> Result<[Duration; 3]> {
         assert_eq!(*buffer.view()?, [1]);
     }
     Ok([push, set, submit])
+}
+
+/// Records steps between scattered slices of one arena, some of which read all of it. Then compiles
+/// them, changes each, and checks a run.
+fn graph(agent: &Agent, scale_add: &Kernel, steps: usize) -> Result<[Duration; 3]> {
+    let (mut arena, mut graph) = (agent.buffer::<u32>(steps + 1)?, agent.graph());
+    let places = |step: usize| (step * 7919 % steps, step * 104_729 % steps);
+    let all = SliceMut::from(&mut arena);
+    let (recorded, record) = timed(|| {
+        let record = |step: usize| {
+            let (from, to) = places(step);
+            let end = if step.is_multiple_of(100) {
+                steps
+            } else {
+                from + 1
+            };
+            let (from, to) = (all.as_slice().slice(from..end)?, all.alias(to..=to)?);
+            let step = graph.launch(scale_add, Grid::SINGLE, (from, to, 1u32, 0u32, 1u32))?;
+            graph.assume_declared(step).map(|()| step)
+        };
+        (0..steps).map(record).collect::<Result<Vec<_>>>()
+    })?;
+    let (mut plan, compile) = timed(|| graph.compile())?;
+    let change = |&step| plan.set_argument(step, 3, 1u32);
+    let ((), set) = timed(|| recorded.iter().try_for_each(change))?;
+    // SAFETY: the kernel reads the first element of one slice, and writes that of the other.
+    unsafe { agent.queue()?.run(&plan) }?.wait()?;
+    let mut expected = vec![0; steps + 1];
+    for (from, to) in (0..steps).map(places) {
+        expected[to] = expected[from] + 1;
+    }
+    assert!(arena.to_vec()? == expected);
+    Ok([record, compile, set])
 }
 
 /// Runs a batch of 500 steps many times, and gives the median time.

@@ -27,6 +27,7 @@ lessons! {
     zero_copy: "../examples/07_zero_copy.rs",
     prefetch: "../examples/08_prefetch.rs",
     replay_async: "../examples/09_replay_async.rs",
+    graph: "../examples/10_graph.rs",
 }
 
 #[path = "../examples/04_ioctls.rs"]

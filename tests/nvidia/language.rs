@@ -1,6 +1,6 @@
 //! Ordinary CUDA on a default queue.
 
-use crate::rig::language;
+use crate::rig::{assert_early_returns, language};
 use aql::{Agent, AgentKind, Grid, Result};
 
 #[test]
@@ -30,27 +30,15 @@ fn called_functions_have_ids_group_memory_and_barriers() -> Result<()> {
 #[ignore = "needs an NVIDIA GPU"]
 fn threads_that_have_returned_hold_up_no_barrier() -> Result<()> {
     let agent = Agent::open(AgentKind::Cuda)?;
-    let (kernel, mut queue) = (language(&agent)?.kernel("early_return")?, agent.queue()?);
-    for (size, groups) in [
+    let shapes = [
         (1, 1),
         (2, 9000),
         (33, 5000),
         (100, 3),
         (1000, 700),
         (1024, 1),
-    ] {
-        let mut out = agent.buffer::<u32>(groups)?;
-        // SAFETY: there is an element for each workgroup.
-        unsafe { queue.launch(&kernel, Grid::linear(size * groups, size), (&mut out,)) }?;
-        let sum = |group| {
-            (0..size)
-                .step_by(2)
-                .map(|item| (group + item) as u32)
-                .sum::<u32>()
-        };
-        assert!(out.to_vec()?.into_iter().eq((0..groups).map(sum)), "{size}");
-    }
-    Ok(())
+    ];
+    assert_early_returns(&mut agent.queue()?, &shapes)
 }
 
 #[test]

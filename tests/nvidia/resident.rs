@@ -1,6 +1,6 @@
 //! Resident queues.
 
-use crate::rig::{LongKernel, ONE, dispatch, language, open, open_with};
+use crate::rig::{LongKernel, ONE, assert_early_returns, dispatch, language, open, open_with};
 use aql::packets::{Barrier, KernelDispatch};
 use aql::{Agent, DeviceAddress, Error, Grid, Launch, LaunchProblem, Program, Queue, Result};
 use aql_cuda::{Device, QueueOptions};
@@ -70,24 +70,10 @@ fn workgroups_have_their_own_ids_group_memory_and_barriers() -> Result<()> {
 #[ignore = "needs an NVIDIA GPU"]
 fn threads_that_have_returned_hold_up_no_barrier() -> Result<()> {
     let (agent, _) = open()?;
-    let (kernel, mut queue) = (language(&agent)?.kernel("early_return")?, resident(&agent)?);
-    queue.prepare(&kernel)?;
-    for (size, groups) in [(1, 1), (2, 15), (33, 15), (100, 3), (1024, 1)] {
-        let mut out = agent.buffer::<u32>(groups)?;
-        // SAFETY: there is an element for each workgroup.
-        unsafe { queue.launch(&kernel, Grid::blocks(groups, size), (&mut out,)) }?;
-        let sum = |group| {
-            (0..size)
-                .step_by(2)
-                .map(|item| (group + item) as u32)
-                .sum::<u32>()
-        };
-        assert!(out.to_vec()?.into_iter().eq((0..groups).map(sum)), "{size}");
-    }
-    Ok(())
+    let shapes = [(1, 1), (2, 15), (33, 15), (100, 3), (1024, 1)];
+    assert_early_returns(&mut resident(&agent)?, &shapes)
 }
 
-/// Tiny and wide launches, in order and not, round and round the ring.
 #[test]
 #[ignore = "needs an NVIDIA GPU"]
 fn a_mixed_stream_loses_repeats_and_reorders_nothing() -> Result<()> {

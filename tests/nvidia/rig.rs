@@ -50,6 +50,25 @@ pub(crate) fn open_with(names: &[&str]) -> Result<(Agent, Module)> {
     Ok((agent, module))
 }
 
+/// Launches `early_return` of [`language`] in these sizes and numbers of workgroups, and checks it.
+pub(crate) fn assert_early_returns(queue: &mut Queue, shapes: &[(usize, usize)]) -> Result<()> {
+    let kernel = language(queue.agent())?.kernel("early_return")?;
+    queue.prepare(&kernel)?;
+    for &(size, groups) in shapes {
+        let mut out = queue.agent().buffer::<u32>(groups)?;
+        // SAFETY: there is an element for each workgroup.
+        unsafe { queue.launch(&kernel, Grid::blocks(groups, size), (&mut out,)) }?;
+        let sum = |group| {
+            (0..size)
+                .step_by(2)
+                .map(|item| (group + item) as u32)
+                .sum::<u32>()
+        };
+        assert!(out.to_vec()?.into_iter().eq((0..groups).map(sum)), "{size}");
+    }
+    Ok(())
+}
+
 /// A raw dispatch of one work-item, with no arguments yet.
 pub(crate) fn dispatch(module: &Module, name: &str) -> Result<KernelDispatch> {
     Ok(KernelDispatch {
