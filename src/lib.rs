@@ -28,6 +28,7 @@
 //! | Run the same work many times | [`Graph`], [`Plan`] |
 //! | Copy | [`CopyQueue`] |
 //! | Wait and measure | [`Completion`], [`Trace`] |
+//! | Live beside HIP or CUDA | [`Stream`], [`Agent::wrap`], [`Agent::start_rocr`] |
 //! | Write packets by hand | [`Queue::submit_packet`], [`packets`], [`Signal`] |
 //!
 //! # Guarantees
@@ -42,8 +43,7 @@
 //!
 //! # Limits
 //!
-//! It needs x86-64 Linux. HIP and ROCr cannot be used in the same process. No AMD hardware has run
-//! it yet, only AMD's emulator and a simulator.
+//! It needs x86-64 Linux. No AMD hardware has run it yet, only AMD's emulator and a simulator.
 
 mod backend;
 #[cfg(doctest)]
@@ -61,6 +61,7 @@ mod queue;
 mod runtime;
 mod selector;
 mod signal;
+mod stream;
 mod sync;
 mod trace;
 
@@ -89,4 +90,5 @@ pub use program::Program;
 pub use queue::{CopyQueue, Queue, QueueBuilder, SharedQueue, Submit};
 pub use runtime::{Agent, Completion, Wait};
 pub use signal::Signal;
+pub use stream::Stream;
 pub use trace::{Span, Trace};

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 
 /// The modules of `aql`, from the bottom up. Each may import only those before it.
 const LAYERS: &str = "sync names feature kinds error selector program backend runtime \
-                      signal trace memory launch module graph queue";
+                      signal trace memory launch module graph queue stream";
 
 /// The other crates whose modules must not import each other in a circle.
 const CRATES: &str = "codeobj cpu cuda";

@@ -12,6 +12,7 @@ use crate::resident::Residents;
 use crate::serve::{Places, Services};
 use crate::transfer::Transfers;
 use crate::work::NOT_LOADED;
+use aql_packets::DeviceAddress;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -116,6 +117,21 @@ impl Device {
     pub unsafe fn import(&self, pointer: NonNull<u8>, len: usize) -> Result<HostMemory, Error> {
         // SAFETY: the caller keeps the memory.
         unsafe { self.services.heap.import(pointer, len) }
+    }
+
+    /// The whole of the driver's allocation that holds `pointer`, and where the GPU sees `pointer`,
+    /// which for pinned memory may be the host's. Dropping the result frees nothing.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Foreign`] unless it is this GPU's memory, or host memory that it reaches.
+    ///
+    /// # Safety
+    ///
+    /// The result may be read and written only where the memory is still allocated, and in ways that
+    /// race with none of its other users.
+    pub unsafe fn foreign(&self, pointer: u64) -> Result<(DeviceMemory, DeviceAddress), Error> {
+        self.services.heap.foreign(pointer)
     }
 
     /// The GPU's free and total memory.

@@ -22,12 +22,13 @@ pub(crate) const CUDA_ERROR_OUT_OF_MEMORY: i32 = 2;
 pub(crate) const CUDA_ERROR_OPERATING_SYSTEM: i32 = 304;
 pub(crate) const CUDA_ERROR_NOT_READY: i32 = 600;
 pub(crate) const CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED: i32 = 712;
+pub(crate) const CU_EVENT_DISABLE_TIMING: u32 = 2;
 pub(crate) const CU_LIMIT_STACK_SIZE: i32 = 0;
 
 /// A context, module, function, stream, event, memory pool or graph.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Handle(usize);
+pub struct Handle(pub usize);
 
 /// `CUDA_KERNEL_NODE_PARAMS_v1`.
 #[derive(Debug)]
@@ -172,6 +173,8 @@ entry_points! {
     cuStreamDestroy_v2(stream: Handle);
     cuStreamQuery(stream: Handle);
     cuStreamSynchronize(stream: Handle);
+    cuStreamIsCapturing(stream: Handle, status: *mut u32);
+    cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
     cuEventCreate(event: *mut Handle, flags: u32);
     cuEventDestroy_v2(event: Handle);
     cuEventRecord(event: Handle, stream: Handle);
@@ -190,6 +193,7 @@ entry_points! {
     cuMemHostRegister_v2(pointer: *mut u8, bytes: usize, flags: u32);
     cuMemHostUnregister(pointer: *mut u8);
     cuMemHostGetDevicePointer_v2(address: *mut u64, pointer: *mut u8, flags: u32);
+    cuPointerGetAttribute(value: *mut u64, attribute: u32, address: u64);
     cuMemcpyHtoDAsync_v2(to: u64, from: *const u8, bytes: usize, stream: Handle);
     cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: usize, stream: Handle);
     cuMemcpyAsync(to: u64, from: u64, bytes: usize, stream: Handle);

@@ -43,6 +43,9 @@ pub enum Error {
     /// Host memory could not be imported.
     #[error("the NVIDIA driver cannot pin this memory: {0}")]
     Import(&'static str),
+    /// Memory or a stream of other CUDA code's cannot be used.
+    #[error("{0}")]
+    Foreign(&'static str),
     /// An access would go outside its memory.
     #[error("{length} bytes at offset {offset} do not fit in {size}")]
     #[non_exhaustive]

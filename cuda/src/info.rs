@@ -5,7 +5,10 @@ use crate::error::Error;
 use std::ffi::CStr;
 
 const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: i32 = 16;
+const CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: i32 = 33;
+const CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID: i32 = 34;
 const CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR: i32 = 39;
+const CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID: i32 = 50;
 const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: i32 = 75;
 const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: i32 = 76;
 const CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR: i32 = 81;
@@ -23,6 +26,8 @@ pub struct DeviceInfo {
     pub ordinal: u32,
     /// Its product name.
     pub name: String,
+    /// Where it is, as in `0000:03:00.0`.
+    pub pci_bus_id: String,
     /// Its compute capability, as in 90 for `sm_90`.
     pub capability: u32,
     /// How many multiprocessors it has.
@@ -71,6 +76,12 @@ impl DeviceInfo {
                 name: CStr::from_ptr(name.as_ptr().cast())
                     .to_string_lossy()
                     .into(),
+                pci_bus_id: format!(
+                    "{:04x}:{:02x}:{:02x}.0",
+                    attribute(CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID)?,
+                    attribute(CU_DEVICE_ATTRIBUTE_PCI_BUS_ID)?,
+                    attribute(CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID)?,
+                ),
                 capability: attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? * 10
                     + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
                 multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?,

@@ -9,7 +9,9 @@
 //! GPU's few connections to the host.
 
 use crate::context::Current;
-use crate::driver::{Handle, LaunchAttribute, LaunchConfig, finished, output};
+use crate::driver::{
+    CU_EVENT_DISABLE_TIMING, Handle, LaunchAttribute, LaunchConfig, finished, output,
+};
 use crate::error::{Error, Fault};
 use crate::kernel::Kernel;
 use crate::ptx::prologue::GridParameter;
@@ -24,7 +26,6 @@ use std::mem::{self, offset_of};
 use std::ptr;
 use std::time::Instant;
 
-const CU_EVENT_DISABLE_TIMING: u32 = 2;
 const CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 
 /// Well below the depth at which the driver makes a launch wait, when nothing could be completed.
@@ -215,6 +216,8 @@ impl Launcher<'_> {
         }
         let event = self.record_event();
         let event = event.map_err(|error| self.queue.fault_of(self.driver, error))?;
+        let signal = self.open_run.signal.map(Signal::address);
+        self.queue.hand_overs.add_run(signal, event);
         self.in_flight
             .push_back((mem::take(&mut self.open_run), event));
         self.progress_at = Instant::now();
@@ -270,6 +273,11 @@ impl Launcher<'_> {
                     self.last_may_trigger = true;
                     graph.launch(driver, stream, packet)
                 }
+                Work::After(event) => {
+                    // The kernel before that event may be one that does.
+                    self.last_may_trigger = true;
+                    self.queue.hand_overs.wait_for(driver, stream, *event)
+                }
                 Work::Timed(..) | Work::Barrier(_) => Ok(()),
             }
         }
@@ -281,7 +289,9 @@ impl Launcher<'_> {
         let (address, bytes) = match work {
             Work::Kernel(kernel, dispatch) => (dispatch.kernarg, kernel.argument_size() as usize),
             Work::Copy(address) | Work::Fill(address) => (*address, size_of::<[u64; 3]>()),
-            Work::Graph(..) | Work::Timed(..) | Work::Barrier(_) => (DeviceAddress::NULL, 0),
+            Work::Graph(..) | Work::Timed(..) | Work::Barrier(_) | Work::After(_) => {
+                (DeviceAddress::NULL, 0)
+            }
         };
         if bytes == 0 {
             return Ok(Some(ptr::null()));
@@ -373,6 +383,7 @@ impl Launcher<'_> {
             // SAFETY: likewise. It returns at once, having written out what kernels printed.
             let _ = unsafe { driver.cuEventSynchronize(event) };
         }
+        self.queue.hand_overs.remove_runs(count);
         for (run, event) in self.in_flight.drain(..count) {
             for _ in 0..run.packets {
                 self.ring.pop();
@@ -393,6 +404,7 @@ impl Launcher<'_> {
 
 impl Drop for Launcher<'_> {
     fn drop(&mut self) {
+        self.queue.hand_overs.remove_runs(self.in_flight.len());
         let in_flight = self.in_flight.iter().map(|&(_, event)| event);
         for event in in_flight.chain(self.spare_events.iter().copied()) {
             // SAFETY: it is not used again.

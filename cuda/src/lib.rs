@@ -53,6 +53,7 @@ mod gpu;
 // What packets name.
 mod clock;
 mod graph;
+mod hand_over;
 mod kernel;
 mod memory;
 mod paster;
@@ -78,6 +79,7 @@ pub use device::Device;
 pub use error::{Error, Fault, PtxError};
 #[doc(hidden)]
 pub use graph::{Graph, Step};
+pub use hand_over::StreamMark;
 pub use info::{DeviceInfo, devices};
 pub use kernel::{Kernel, MAX_ARGUMENT_SIZE, MAX_WORKGROUP, Ragged};
 pub use memory::{Budget, DeviceMemory, HostMemory};

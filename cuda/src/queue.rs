@@ -1,13 +1,17 @@
 //! A ring, and the thread that serves it.
 
+use crate::driver::Handle;
 use crate::error::{Error, Fault};
 use crate::gpu::{SET_UP_TIMEOUT, spawn, wait_until};
+use crate::hand_over::StreamMark;
 use crate::launcher;
 use crate::resident::{Resident, Residents};
 use crate::serve::{Place, Served, Services};
 use crate::warm_up::reserve_stack;
+use aql_doorbell::Signal;
 use aql_packets::DeviceAddress;
 use aql_queue::{Capacity, Consumer, HeapRing, RingMemory};
+use std::ffi::c_void;
 use std::ops::Range;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::{Arc, OnceLock};
@@ -161,6 +165,46 @@ impl Queue {
             (Processor::Thread(_), Some(kernel)) => reserve_stack(&services.gpu, kernel.0.frame),
             (_, None) => Ok(()),
         }
+    }
+
+    /// Marks the end of what `stream` has been given so far, for a packet of this queue to follow.
+    /// Only a default queue runs such a packet.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Foreign`] while the stream is capturing a graph.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be a live `CUstream` of this GPU's primary context, or null for the default one.
+    pub unsafe fn mark(&self, stream: *mut c_void) -> Result<StreamMark<'_>, Error> {
+        let served = &self.shared.served;
+        let stream = Handle(stream.expose_provenance());
+        // SAFETY: the caller vouches for the stream.
+        unsafe { (served.hand_overs).mark(&served.services.gpu.enter()?, stream) }
+    }
+
+    /// Has the later work of `stream` wait for the packet that completes `signal`.
+    /// Returns false, and does nothing, until the queue's thread has passed that packet to the driver,
+    /// again once it has finished, and always on a resident queue.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`mark`](Self::mark).
+    ///
+    /// # Safety
+    ///
+    /// As for [`mark`](Self::mark).
+    pub unsafe fn hold_back(&self, stream: *mut c_void, signal: &Signal) -> Result<bool, Error> {
+        let served = &self.shared.served;
+        let stream = Handle(stream.expose_provenance());
+        // SAFETY: the caller vouches for the stream.
+        let is_held =
+            unsafe { (served.hand_overs).hold_back(&served.services.gpu, stream, signal) }?;
+        if !is_held {
+            self.thread.thread().unpark();
+        }
+        Ok(is_held)
     }
 
     /// The fault that has stopped the queue, if one is known. This only reads memory; a faulting

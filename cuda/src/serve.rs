@@ -6,6 +6,7 @@ use crate::driver::finished;
 use crate::error::{Error, Fault};
 use crate::gpu::Gpu;
 use crate::graph::Graphs;
+use crate::hand_over::HandOvers;
 use crate::memory::Heap;
 use crate::program::Loader;
 use crate::work::Work;
@@ -60,6 +61,7 @@ pub(crate) struct Served {
     pub(crate) services: Arc<Services>,
     pub(crate) stream: Stream,
     pub(crate) timestamps: bool,
+    pub(crate) hand_overs: HandOvers,
     stopping: AtomicBool,
     pace: Pace,
 }
@@ -77,6 +79,7 @@ impl Served {
             services: services.clone(),
             stream: Stream::new(&services.gpu.context)?,
             timestamps,
+            hand_overs: HandOvers::new(&services.gpu.context),
             stopping: AtomicBool::new(false),
             pace: Pace {
                 poll_time: Duration::from_millis(has_own_core.into()),

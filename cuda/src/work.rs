@@ -1,7 +1,9 @@
 //! What a packet asks for, once it has been checked.
 
+use crate::driver::Handle;
 use crate::error::Fault;
 use crate::graph::{self, Graphs};
+use crate::hand_over::AFTER_EVENT;
 use crate::kernel::{Kernel, Ragged};
 use crate::memory::Heap;
 use crate::program::Loader;
@@ -28,6 +30,8 @@ pub(crate) enum Work {
     /// One step of a graph's timed run.
     Timed(Arc<graph::Shared>, KernelDispatch),
     Barrier(Dependencies),
+    /// Later work follows this event in another stream.
+    After(Handle),
 }
 
 impl Work {
@@ -60,6 +64,7 @@ impl Work {
             FILL => (Self::Fill(arguments), true),
             graph::RUN => (Self::Graph(graph()?, dispatch), false),
             graph::TIMED => (Self::Timed(graph()?, dispatch), false),
+            AFTER_EVENT => (Self::After(Handle(arguments.get() as usize)), false),
             object => {
                 let kernel = loader.find(object).ok_or(Fault::Packet(NOT_LOADED))?;
                 check_shape(&kernel, &dispatch, group_size).map_err(Fault::Packet)?;
@@ -126,6 +131,11 @@ impl Signal {
         let to_start = offset_of!(SignalBlock, start) - offset_of!(SignalBlock, value);
         // SAFETY: the value is part of a whole signal, whose times are not read before it is completed.
         unsafe { self.0.byte_add(to_start).cast().write_volatile(times) };
+    }
+
+    /// Where the host sees the whole signal.
+    pub(crate) fn address(self) -> usize {
+        self.0.addr().get() - offset_of!(SignalBlock, value)
     }
 
     fn is_zero(self) -> bool {

@@ -29,7 +29,7 @@ pub enum ErrorKind {
     OldKernel,
     /// A visibility variable hides every GPU.
     Hidden,
-    /// ROCr, HIP or another runtime has the driver open in this process.
+    /// Another runtime has the driver in this process and cannot be joined, or it comes too late.
     RuntimeConflict,
     /// An allocation did not fit.
     OutOfMemory {

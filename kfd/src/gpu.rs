@@ -16,7 +16,8 @@ pub struct Gpu {
     pub(crate) space: &'static AddressSpace,
     faults: &'static FaultEvents,
     wakeup: Wakeup,
-    pub(crate) trap_handler: TrapHandler,
+    /// `None` where ROCr has installed its own.
+    pub(crate) trap_handler: Option<TrapHandler>,
     /// Mapped for the first queue.
     pub(crate) doorbells: Mutex<Option<Mapping>>,
     /// Made for the first transfer.
@@ -40,15 +41,16 @@ impl Gpu {
         space: &'static AddressSpace,
         faults: &'static FaultEvents,
         wakeup: Wakeup,
-    ) -> Result<Self> {
-        Ok(Self {
+        trap_handler: Option<TrapHandler>,
+    ) -> Self {
+        Self {
             space,
             faults,
             wakeup,
-            trap_handler: TrapHandler::install(space)?,
+            trap_handler,
             doorbells: Mutex::default(),
             transfers: Mutex::default(),
-        })
+        }
     }
 
     /// What sysfs says about it.
@@ -78,6 +80,17 @@ impl Gpu {
     /// Ioctl: `WAIT_EVENTS`, without waiting.
     pub fn check(&self) -> Result<()> {
         self.faults.poll(self.space)
+    }
+
+    /// Says that the program has been told of the GPU's [fault](Self::fault), if it has one. Beside
+    /// ROCr this must happen within 10 s of the fault, or ROCr aborts the process as it would alone.
+    /// A queue's `wait` does it.
+    pub fn acknowledge_fault(&self) {
+        if let (Some(rocr), Some(fault)) = (self.kfd().rocr(), self.fault())
+            && fault != Fault::Forked
+        {
+            rocr.fault_was_heard(self.node().gpu_id());
+        }
     }
 
     /// What a signal needs in order to end a [sleep](Self::sleep).
@@ -165,7 +178,8 @@ impl Gpu {
             },
         );
         // Work that finished before the fault has finished all the same.
-        waited.or_else(|error| if done() { Ok(()) } else { Err(error) })
+        let waited = waited.or_else(|error| if done() { Ok(()) } else { Err(error) });
+        waited.inspect_err(|_| self.acknowledge_fault())
     }
 }
 

@@ -4,13 +4,16 @@
 //! closing `/dev/kfd`. So each step's result is kept for good, and a failed bring-up resumes.
 
 use crate::diagnose::open_device;
-use crate::event::{EventPage, FaultEvents, Wakeup};
+use crate::event::{Event, EventPage, FaultEvents, Wakeup};
 use crate::fork::PerProcess;
 use crate::memory::{AddressSpace, acquire_vm};
+use crate::rocr::Rocr;
 use crate::sys::*;
+use crate::trap::TrapHandler;
 use crate::{Error, ErrorKind, Gpu, Node, Result, Topology, lock};
 use nix::errno::Errno;
-use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
 
 /// The driver's interface in Linux 6.1.
 const OLDEST_MINOR: u32 = 11;
@@ -22,8 +25,10 @@ const EVENT_AGE_MINOR: u32 = 14;
 pub struct Kfd {
     pub(crate) driver: Driver,
     minor: u32,
-    xnack: bool,
+    xnack: AtomicBool,
     topology: Topology,
+    /// Set before the first GPU is brought up, or never.
+    rocr: OnceLock<Rocr>,
     progress: Mutex<Progress>,
 }
 
@@ -58,12 +63,11 @@ impl Kfd {
             let error = Error::new(ErrorKind::OldKernel, GetVersion::NAME, cause);
             return Err(error.at(KFD_PATH).try_this("use Linux 6.1 or later"));
         }
-        // A kernel built without shared virtual memory refuses even to answer.
-        let xnack = driver.call(SetXnackMode { xnack_enabled: -1 });
         Ok(Self {
+            xnack: query_xnack(&driver).into(),
             driver,
             minor,
-            xnack: xnack.is_ok_and(|mode| mode.xnack_enabled > 0),
+            rocr: OnceLock::new(),
             topology: Topology::system()?,
             progress: Mutex::default(),
         })
@@ -76,7 +80,39 @@ impl Kfd {
 
     /// Whether GPUs retry page faults, which a code object's `xnack` feature must match.
     pub fn xnack(&self) -> bool {
-        self.xnack
+        self.xnack.load(Ordering::Relaxed)
+    }
+
+    /// Loads and starts ROCr, for a program that will use it or HIP later. ROCr cannot start once a
+    /// GPU has been [brought up](Self::gpu) without it. One that is running is joined anyway.
+    ///
+    /// # Errors
+    ///
+    /// [`ErrorKind::RuntimeConflict`] if it is too late, and [`ErrorKind::Unsupported`] if ROCr is
+    /// not installed.
+    pub fn start_rocr(&self) -> Result<()> {
+        const NAME: &str = "start ROCr";
+        self.driver.epoch.check(NAME)?;
+        let progress = lock(&self.progress);
+        if self.rocr().is_some() {
+            return Ok(());
+        } else if !progress.spaces.is_empty() {
+            let cause = "this process has already opened a GPU without it";
+            let error = Error::new(ErrorKind::RuntimeConflict, NAME, cause);
+            return Err(error.try_this("start it before the first GPU is opened"));
+        }
+        Rocr::start().map(|rocr| self.join(rocr))
+    }
+
+    fn join(&self, rocr: Rocr) {
+        self.rocr.get_or_init(|| rocr);
+        // It sets the mode as it starts.
+        (self.xnack).store(query_xnack(&self.driver), Ordering::Relaxed);
+    }
+
+    /// The runtime whose guest we are.
+    pub(crate) fn rocr(&self) -> Option<&Rocr> {
+        self.rocr.get()
     }
 
     /// The GPUs that this process can see, as they and the environment were when it was opened.
@@ -98,6 +134,9 @@ impl Kfd {
     ///
     /// The first call also acquires the other GPUs that the driver would touch anyway: those from
     /// gfx11 on, which then stay awake, and all of them before Linux 6.5 or with XNACK on.
+    ///
+    /// If ROCr is running in the process by then, it has done most of this. Its address spaces, event
+    /// page and trap handler are used, and only the events for page faults and resets are made.
     pub fn gpu(&'static self, node: &Node) -> Result<&'static Gpu> {
         self.driver.epoch.check("open a GPU")?;
         let node = (self.topology.gpus().iter().find(|known| *known == node))
@@ -107,7 +146,26 @@ impl Kfd {
             return Ok(gpu);
         }
 
+        if progress.spaces.is_empty() && self.rocr().is_none() {
+            Rocr::running()?
+                .into_iter()
+                .for_each(|rocr| self.join(rocr));
+        }
         let space = self.space(progress, node).map_err(conflict)?;
+        let gpu = forever(match self.rocr() {
+            Some(rocr) => self.bring_up_as_guest(progress, space, rocr)?,
+            None => self.bring_up(progress, space)?,
+        });
+        progress.gpus.push(gpu);
+        Ok(gpu)
+    }
+
+    fn bring_up(
+        &'static self,
+        progress: &mut Progress,
+        space: &'static AddressSpace,
+    ) -> Result<Gpu> {
+        let node = space.node;
         self.set_memory_policy(node.gpu_id())?;
         if progress.gpus.is_empty() {
             self.claim_others(progress, node);
@@ -122,16 +180,40 @@ impl Kfd {
             none => none.insert(EventPage::new(space)?),
         };
         page.map_to(node)?;
-        let faults = match &mut progress.fault_events {
-            Some(faults) => *faults,
-            none => *none.insert(forever(FaultEvents::new(&self.driver, page)?)),
-        };
-        faults.watch(space)?;
+        let create = |kind| page.create(&self.driver, kind);
+        let faults = self.watch_faults(&mut progress.fault_events, space, create)?;
         let wakeup = Wakeup::new(&self.driver, page, self.minor >= EVENT_AGE_MINOR)?;
+        let trap_handler = TrapHandler::install(space)?;
+        Ok(Gpu::new(space, faults, wakeup, Some(trap_handler)))
+    }
 
-        let gpu = forever(Gpu::new(space, faults, wakeup)?);
-        progress.gpus.push(gpu);
-        Ok(gpu)
+    fn bring_up_as_guest(
+        &'static self,
+        progress: &mut Progress,
+        space: &'static AddressSpace,
+        rocr: &Rocr,
+    ) -> Result<Gpu> {
+        rocr.check_runs(space.node)?;
+        let create = |kind| Event::new(&self.driver, kind, 0);
+        let faults = self.watch_faults(&mut progress.fault_events, space, create)?;
+        let ages = self.minor >= EVENT_AGE_MINOR;
+        let wakeup = Wakeup::on(&self.driver, rocr.interrupt()?, ages);
+        rocr.watch(space.node.gpu_id());
+        Ok(Gpu::new(space, faults, wakeup, None))
+    }
+
+    /// Has the process's fault events watch `space`, and has `create` make them if need be.
+    fn watch_faults(
+        &'static self,
+        events: &mut Option<&'static FaultEvents>,
+        space: &'static AddressSpace,
+        create: impl FnMut(u32) -> Result<Event>,
+    ) -> Result<&'static FaultEvents> {
+        let events = match events {
+            Some(events) => *events,
+            none => *none.insert(forever(FaultEvents::new(&self.driver, create)?)),
+        };
+        events.watch(space).map(|()| events)
     }
 
     fn space(
@@ -153,7 +235,7 @@ impl Kfd {
     /// a check. With XNACK on, so does `svm_range_unmap_from_gpus`. Otherwise unused GPUs are best
     /// left alone, since a shortage of their memory would evict this process's queues everywhere.
     fn needs_every_space(&self) -> bool {
-        self.minor < RUNTIME_ENABLE_MINOR || self.xnack
+        self.minor < RUNTIME_ENABLE_MINOR || self.xnack()
     }
 
     /// libhsakmt claims every GPU, hidden or not, and in places the driver relies on that. This
@@ -202,6 +284,12 @@ impl Kfd {
     }
 }
 
+/// A kernel built without shared virtual memory refuses even to answer.
+fn query_xnack(driver: &Driver) -> bool {
+    let mode = driver.call(SetXnackMode { xnack_enabled: -1 });
+    mode.is_ok_and(|mode| mode.xnack_enabled > 0)
+}
+
 fn forever<T>(value: T) -> &'static T {
     Box::leak(Box::new(value))
 }
@@ -211,7 +299,8 @@ fn conflict(error: Error) -> Error {
     if !error.is(Errno::EBUSY) && !error.is(Errno::EEXIST) {
         return error;
     }
-    let cause = "another runtime, such as ROCr or HIP, already has the driver in this process";
+    let cause = "another runtime has the driver in this process, and only ROCr, as a shared library \
+                 that has finished starting, can be joined";
     (error.because(ErrorKind::RuntimeConflict, cause))
         .try_this("use that runtime and this library in separate processes")
 }

@@ -42,8 +42,8 @@
 //!
 //! # Limits
 //!
-//! It needs x86-64 Linux 6.1 or later and a GPU from gfx9 to gfx12.0. The driver serves one runtime
-//! in a process, so ROCr and HIP cannot be used beside it.
+//! It needs x86-64 Linux 6.1 or later and a GPU from gfx9 to gfx12.0. ROCr, and so HIP, can share the
+//! process only if it starts first: see [`Kfd::start_rocr`].
 
 mod buffer;
 mod diagnose;
@@ -56,6 +56,7 @@ mod gpu;
 mod kfd;
 mod memory;
 mod queue;
+mod rocr;
 mod sys;
 mod topology;
 mod trap;

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::{fs, io};
 
-use kfd_sim_protocol::{Config, TOPOLOGY};
+use kfd_sim_protocol::{Config, DRM_MAJOR, TOPOLOGY};
 
 use crate::{Gpu, Interface, Node, Sim};
 
@@ -188,6 +188,10 @@ impl Sim {
             .chain(render_nodes.collect::<BTreeSet<_>>())
         {
             link(Path::new("/dev/null"), &root.join("dev").join(device))?;
+        }
+        for (card, minor) in config.gpus.iter().map(|gpu| gpu.render_minor).enumerate() {
+            let device = root.join(format!("sys/dev/char/{DRM_MAJOR}:{minor}/device"));
+            fs::create_dir_all(device.join(format!("drm/card{card}")))?;
         }
         link(
             Path::new("../../devices/virtual/kfd/kfd"),

@@ -2,13 +2,15 @@
 
 use super::code::Code;
 use super::graph::GraphBuilder;
-use super::memory::Memory;
+use super::memory::{Foreign, Memory};
 use super::queue::{Copier, Dispatcher, Engine, QueueSpec};
+use super::stream::{RawStream, StreamLink};
 use crate::error::{Error, Result};
 use crate::feature::{Feature, Support};
 use crate::kinds::{Budget, Limits, MemoryKind, Selector};
 use crate::program::Program;
 use aql_doorbell::Interrupt;
+use aql_packets::DeviceAddress;
 use std::io::Write;
 use std::os::fd::BorrowedFd;
 use std::ptr::NonNull;
@@ -102,6 +104,29 @@ pub(crate) trait Backend: Send + Sync {
     /// Maps the whole of a dma-buf, and returns its size too.
     fn import_dma_buf(&self, _dma_buf: BorrowedFd<'_>) -> Result<(Box<dyn Memory>, usize)> {
         Err(Error::lacks(Feature::DmaBufImport))
+    }
+
+    /// Asks the driver about a pointer of another runtime's.
+    ///
+    /// # Safety
+    ///
+    /// The result may be used only where, and while, that memory is allocated.
+    unsafe fn foreign(&self, _pointer: DeviceAddress) -> Result<Foreign> {
+        Err(Error::Invalid(
+            "the CPU agent wraps only its own buffers; use `import_borrowed` for other memory",
+        ))
+    }
+
+    /// # Safety
+    ///
+    /// `stream` must be one of this device's, and outlive the result.
+    unsafe fn link_stream(&self, _stream: RawStream) -> Result<StreamLink> {
+        Err(Error::Invalid("only a GPU has streams"))
+    }
+
+    /// As in `0000:03:00.0`.
+    fn pci_bus_id(&self) -> Option<String> {
+        None
     }
 
     /// Makes another agent's `memory` reachable from this one at the same address, for as long as

@@ -55,6 +55,15 @@ pub(crate) unsafe trait Memory: Any + Send + Sync {
     }
 }
 
+/// One of another runtime's allocations, and a place in it.
+pub(crate) struct Foreign {
+    /// All of it. Dropping this frees nothing.
+    pub(crate) memory: Box<dyn Memory>,
+    pub(crate) bytes: usize,
+    /// Where the device sees the pointer that was asked about.
+    pub(crate) address: DeviceAddress,
+}
+
 fn host_pointer(memory: &(impl Memory + ?Sized), at: DeviceAddress) -> Result<*mut u8> {
     let host = host_start(memory)?;
     let offset = at.get() - memory.address().get();

@@ -16,17 +16,20 @@ mod memory;
 mod queue;
 mod residency;
 mod ring_copier;
+mod stream;
 
 pub(crate) use agent::{AgentFunction, Backend, Clock, Description, EventAge};
+pub(crate) use amd::start_rocr;
 pub(crate) use aql_kfd::Epoch;
 #[cfg(feature = "cuda")]
 pub(crate) use code::LaunchRules;
 pub(crate) use code::{Code, Global, Image, KernelCopy, KernelSpec, Workgroups};
 pub(crate) use graph::{DeviceGraph, GraphBuilder, GraphStep, Read};
 pub(crate) use hidden::Hidden;
-pub(crate) use memory::{Memory, host_start};
+pub(crate) use memory::{Foreign, Memory, host_start};
 pub(crate) use queue::{Command, Copier, Dispatcher, Engine, QueueSpec};
 pub(crate) use residency::{Cooperation, Engines, Residency};
+pub(crate) use stream::{RawStream, SignalStream, StreamLink};
 
 use crate::error::{Cause, Error, Result};
 use crate::kinds::{AgentKind, Selector};

@@ -1,7 +1,9 @@
 //! Queues as a back end hands them over.
 
-use crate::error::{Fault, Result};
+use super::stream::RawStream;
+use crate::error::{Error, Fault, Result};
 use crate::kinds::Priority;
+use aql_doorbell::Signal;
 use aql_packets::{Barrier, DeviceAddress, Packet};
 use aql_queue::{Capacity, Producer, RingMemory};
 use std::mem;
@@ -44,6 +46,36 @@ pub(crate) unsafe trait Engine: Send + Sync {
 
     /// Learns, before any work, where the queue's own signals are: they only ever go from 1 to 0.
     fn adopt_signals(&self, _signals: Range<DeviceAddress>) {}
+
+    /// Learns that the program is being told of the fault that the queue has met.
+    fn acknowledge_fault(&self) {}
+
+    /// Fails if this kind of queue cannot be ordered with a stream.
+    fn admit_stream(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Has `submit` put a packet on this queue that waits for what `stream` has been given so far.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be a live one that the back end has linked by events.
+    unsafe fn follow(
+        &self,
+        _stream: RawStream,
+        _submit: &mut dyn FnMut(Packet) -> Result<()>,
+    ) -> Result<()> {
+        Err(Error::OtherAgent)
+    }
+
+    /// Has `stream` wait for the packet that completes `signal`, or says that it cannot just now.
+    ///
+    /// # Safety
+    ///
+    /// As for [`follow`](Self::follow).
+    unsafe fn hold_back(&self, _stream: RawStream, _signal: &Signal) -> Result<bool> {
+        Err(Error::OtherAgent)
+    }
 
     /// Whether a `stop` that failed is only waiting for a kernel, and may be called again.
     fn stops_with_its_kernel(&self) -> bool {

@@ -4,7 +4,7 @@ use super::planner::{Footprint, Touch};
 use super::transfer::Transfer;
 use crate::error::{Error, LaunchProblem, Result};
 use crate::kinds::Parameter;
-use crate::launch::{Arguments, HeldResources, Kernel, Launch, Part, Value, for_each};
+use crate::launch::{Arguments, HeldResources, Hold, Kernel, Launch, Part, Value, for_each};
 use crate::runtime::{AgentId, ResourceId};
 use aql_packets::{Header, KernelDispatch, PacketType, Scope};
 use aql_queue::Access;
@@ -43,6 +43,7 @@ enum Fills {
 #[derive(Clone)]
 pub(super) struct BufferRange {
     pub(super) id: ResourceId,
+    hold: Hold,
     pub(super) touch: Touch,
     /// A range of the same buffer, around `touch`, for which the plan's order is known to hold.
     pub(super) planned: Range<u64>,
@@ -63,9 +64,9 @@ impl BufferRange {
     /// The range that `part` names, if any, which `held` then holds.
     fn hold(part: Part<'_>, agent: AgentId, held: &mut HeldResources) -> Option<Self> {
         let ((handle, access), [start, end]) = (part.touches?, part.bounds);
-        held.hold(handle, access);
         Some(Self {
             id: handle.id(),
+            hold: held.hold(handle, access),
             touch: Touch {
                 addresses: start..end,
                 access,
@@ -223,7 +224,7 @@ impl Node {
         let covering = (new.as_ref()).and_then(|new| self.buffers().find(|old| old.covers(new)));
         let covering = covering.map(|old| (old.planned.clone(), old.is_constant));
         if let Some(old) = self.arguments[index].buffer.take() {
-            held.release(old.id, old.touch.access);
+            held.release(old.hold);
         }
         let keeps_order = match (&mut new, covering) {
             (Some(new), Some(old)) => {

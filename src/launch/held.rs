@@ -10,7 +10,11 @@ use rustc_hash::FxBuildHasher;
 /// Every resource of some steps, once, with the number of its uses. Its order does not depend on
 /// addresses, so a program submits the same barriers in every run.
 #[derive(Default)]
-pub(crate) struct HeldResources(IndexMap<ResourceId, Held, FxBuildHasher>);
+pub(crate) struct HeldResources {
+    resources: IndexMap<ResourceId, Held, FxBuildHasher>,
+    /// The wrapped buffers, each of which keeps an owner, though several may have one resource.
+    leases: IndexMap<ResourceId, Held, FxBuildHasher>,
+}
 
 struct Held {
     handle: Handle,
@@ -18,28 +22,64 @@ struct Held {
     uses: [usize; 2],
 }
 
+/// What one [`hold`](HeldResources::hold) has taken.
+#[derive(Clone, Copy)]
+pub(crate) struct Hold {
+    resource: ResourceId,
+    lease: Option<ResourceId>,
+    access: Access,
+}
+
+impl Hold {
+    fn of(handle: &Handle, access: Access) -> Self {
+        Self {
+            resource: handle.id(),
+            lease: handle.lease(),
+            access,
+        }
+    }
+}
+
+fn count_in(entry: Entry<'_, ResourceId, Held>, access: Access, handle: impl FnOnce() -> Handle) {
+    let held = entry.or_insert_with(|| Held {
+        handle: handle(),
+        uses: [0, 0],
+    });
+    held.uses[access as usize] += 1;
+}
+
+fn count_out(entry: Entry<'_, ResourceId, Held>, access: Access) {
+    if let Entry::Occupied(mut held) = entry {
+        held.get_mut().uses[access as usize] -= 1;
+        if held.get().uses == [0, 0] {
+            held.swap_remove();
+        }
+    }
+}
+
 impl HeldResources {
-    pub(crate) fn hold(&mut self, handle: &Handle, access: Access) {
-        let held = self.0.entry(handle.id()).or_insert_with(|| Held {
-            handle: handle.clone(),
-            uses: [0, 0],
+    pub(crate) fn hold(&mut self, handle: &Handle, access: Access) -> Hold {
+        let hold = Hold::of(handle, access);
+        count_in(self.resources.entry(hold.resource), access, || {
+            handle.without_lease()
         });
-        held.uses[access as usize] += 1;
+        if let Some(lease) = hold.lease {
+            count_in(self.leases.entry(lease), access, || handle.clone());
+        }
+        hold
     }
 
-    /// Undoes one [`hold`](Self::hold), and lets go of the resource after its last.
-    pub(crate) fn release(&mut self, id: ResourceId, access: Access) {
-        if let Entry::Occupied(mut held) = self.0.entry(id) {
-            held.get_mut().uses[access as usize] -= 1;
-            if held.get().uses == [0, 0] {
-                held.swap_remove();
-            }
+    /// Undoes one [`hold`](Self::hold), and lets go of the buffer after its last.
+    pub(crate) fn release(&mut self, hold: Hold) {
+        count_out(self.resources.entry(hold.resource), hold.access);
+        if let Some(lease) = hold.lease {
+            count_out(self.leases.entry(lease), hold.access);
         }
     }
 
     /// Whether one use writes the resource, and there is another.
     pub(crate) fn is_contended(&self, id: ResourceId) -> bool {
-        self.0.get(&id).is_some_and(|Held { uses, .. }| {
+        self.resources.get(&id).is_some_and(|Held { uses, .. }| {
             uses[Access::Write as usize] != 0 && uses.iter().sum::<usize>() > 1
         })
     }
@@ -51,10 +91,12 @@ impl Touches for HeldResources {
         &self,
         mut each: impl FnMut(&Resource, Use) -> Result<(), E>,
     ) -> Result<(), E> {
-        self.0.values().try_for_each(|Held { handle, uses }| {
-            let is_written = uses[Access::Write as usize] != 0;
-            each(handle, if is_written { Use::Write } else { Use::Read })
-        })
+        self.resources
+            .values()
+            .try_for_each(|Held { handle, uses }| {
+                let is_written = uses[Access::Write as usize] != 0;
+                each(handle, if is_written { Use::Write } else { Use::Read })
+            })
     }
 }
 
@@ -64,7 +106,7 @@ impl Touches for HeldResources {
 pub(super) struct BatchResources {
     pub(super) held: HeldResources,
     /// The buffers of all steps, each step's side by side.
-    touches: Vec<(ResourceId, Access)>,
+    touches: Vec<Hold>,
     steps: Vec<StepTouches>,
 }
 
@@ -93,8 +135,8 @@ impl BatchResources {
             len += 1;
         });
         let mut place = self.steps[step];
-        for &(old, access) in &self.touches[place.start..][..place.len] {
-            self.held.release(old, access);
+        for &old in &self.touches[place.start..][..place.len] {
+            self.held.release(old);
         }
         if len > place.room {
             (place.start, place.room) = (self.touches.len(), len);
@@ -102,8 +144,8 @@ impl BatchResources {
         place.len = 0;
         for_each_buffer(arguments, |buffer, access| {
             match self.touches.get_mut(place.start + place.len) {
-                Some(old) => *old = (buffer.id(), access),
-                None => self.touches.push((buffer.id(), access)),
+                Some(old) => *old = Hold::of(buffer, access),
+                None => self.touches.push(Hold::of(buffer, access)),
             }
             place.len += 1;
         });
@@ -111,7 +153,8 @@ impl BatchResources {
     }
 
     pub(super) fn clear(&mut self) {
-        self.held.0.clear();
+        self.held.resources.clear();
+        self.held.leases.clear();
         self.touches.clear();
         self.steps.clear();
     }

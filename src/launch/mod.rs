@@ -11,7 +11,7 @@ pub use arguments::{Argument, ArgumentList, Arguments, Indirect, Null, Packed};
 pub(crate) use arguments::{LaunchResources, Part, Value, for_each, part_of};
 pub use batch::Batch;
 pub use grid::{Grid, Launch};
-pub(crate) use held::HeldResources;
+pub(crate) use held::{HeldResources, Hold};
 pub use kernel::Kernel;
 pub(crate) use kernel::Needs;
 pub use recorded::Step;

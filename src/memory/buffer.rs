@@ -62,6 +62,8 @@ pub struct Buffer<T, M = Device> {
     pub(crate) handle: Handle,
     address: DeviceAddress,
     len: usize,
+    /// Whether writing all of it replaces all that its resource's lost writes could have spoilt.
+    pub(super) is_whole: bool,
     element: PhantomData<fn() -> (T, M)>,
 }
 
@@ -105,7 +107,7 @@ impl<T: Pod, M> Buffer<T, M> {
 
     /// A buffer over the first `len` elements of `handle`'s memory, which has that many.
     pub(super) fn whole(handle: Handle, len: usize) -> Result<Self> {
-        Self::over(handle, 0, len)
+        Self::over(handle.listed(0, len * size_of::<T>()), 0, len)
     }
 
     /// A buffer over `len` elements from `offset` bytes into `handle`'s memory, which has them.
@@ -129,6 +131,7 @@ impl<T: Pod, M> Buffer<T, M> {
             address: handle.memory().address().offset(offset as u64),
             handle,
             len,
+            is_whole: true,
             element: PhantomData,
         }
     }
@@ -223,7 +226,7 @@ impl<T: Pod, M> Buffer<T, M> {
             // SAFETY: the range is ours; `access` keeps out devices, and `&mut self` the host.
             unsafe { self.handle.memory().write(to, bytemuck::cast_slice(from)) }?;
         }
-        if from.len() == self.len {
+        if self.is_whole && from.len() == self.len {
             access.accept_contents();
         }
         Ok(())

@@ -26,9 +26,9 @@ impl<T: Pod> Buffer<T> {
     /// Needs [`Feature::DmaBufExport`].
     pub fn export_dma_buf(&self) -> Result<OwnedFd> {
         self.agent().backend_with(Feature::DmaBufExport)?;
-        if self.handle.is_pooled() {
+        if self.handle.has_neighbours() {
             return Err(Error::Invalid(
-                "a pool's buffer cannot be exported without its neighbours",
+                "a pool's buffer, or a wrapped one, cannot be exported without its neighbours",
             ));
         }
         self.handle.memory().export()

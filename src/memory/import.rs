@@ -28,6 +28,10 @@ pub struct Refused<V> {
 }
 
 impl<V> Refused<V> {
+    pub(super) fn new(error: Error, value: V) -> Self {
+        Self { error, value }
+    }
+
     /// Why the call failed.
     pub fn error(&self) -> &Error {
         &self.error
@@ -107,6 +111,7 @@ impl Agent {
         match unsafe { self.map(feature, elements) } {
             Ok(memory) => {
                 let handle = Handle::with(self, memory.into(), Some(kept));
+                let handle = handle.listed(0, elements.len() * size_of::<T>());
                 Ok(Buffer::aligned(handle, 0, elements.len()))
             }
             Err(error) => {
@@ -146,7 +151,7 @@ impl Agent {
 
 impl<T: Pod, O: 'static> Buffer<T, Imported<O>> {
     /// Waits for the buffer's work, takes the memory from the device and gives its owner back.
-    /// Says [`Error::Busy`] if a batch still holds the buffer.
+    /// Says [`Error::Busy`] if a batch still holds the buffer, or another [wraps](Agent::wrap) it.
     pub fn into_inner(mut self) -> Result<O, Refused<Self>> {
         match self.handle.take_import_owner() {
             Ok(kept) => {

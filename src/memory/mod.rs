@@ -6,6 +6,7 @@ mod import;
 mod pool;
 mod slice;
 mod view;
+mod wrap;
 
 pub use buffer::{Buffer, Device, Host, HostBuffer, HostVisible};
 pub use import::{Imported, Refused};

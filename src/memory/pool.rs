@@ -68,7 +68,9 @@ impl<M> Pool<M> {
             .into();
         Ok(Self {
             blocks: (0..blocks)
-                .map(|_| Handle::with(agent, memory.clone(), None))
+                .map(|block| {
+                    Handle::with(agent, memory.clone(), None).listed(block * block_size, block_size)
+                })
                 .collect(),
             block_size,
             kind,

@@ -152,7 +152,7 @@ impl<'b, T: Pod, M> From<&'b Buffer<T, M>> for Slice<'b, T> {
             handle: &buffer.handle,
             address: buffer.address(),
             len: buffer.len(),
-            is_whole: true,
+            is_whole: buffer.is_whole,
             element: PhantomData,
         }
     }

@@ -1,6 +1,6 @@
 //! Copies and fills that run beside kernels.
 
-use crate::backend::{Command, Copier, Engine, QueueSpec};
+use crate::backend::{Command, Copier, Engine, QueueSpec, RawStream};
 use crate::error::{Error, Fault, Result};
 use crate::feature::Feature;
 use crate::memory::{Slice, SliceMut};
@@ -9,6 +9,7 @@ use crate::runtime::{
     Use, WaitPolicy,
 };
 use crate::sync::{AtomicU64, Ordering};
+use aql_doorbell::Signal;
 use aql_packets::{Barrier, DeviceAddress};
 use aql_queue::PacketIndex;
 use bytemuck::Pod;
@@ -93,6 +94,19 @@ unsafe impl Engine for Counted {
 
     fn adopt_signals(&self, signals: std::ops::Range<DeviceAddress>) {
         self.engine.adopt_signals(signals);
+    }
+
+    fn deliver_output(&self) {
+        self.engine.deliver_output();
+    }
+
+    fn acknowledge_fault(&self) {
+        self.engine.acknowledge_fault();
+    }
+
+    unsafe fn hold_back(&self, stream: RawStream, signal: &Signal) -> Result<bool> {
+        // SAFETY: the caller's promise.
+        unsafe { self.engine.hold_back(stream, signal) }
     }
 
     fn stops_with_its_kernel(&self) -> bool {

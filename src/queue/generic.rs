@@ -139,7 +139,7 @@ impl Submit for &SharedQueue {}
 impl<Q: Submit> Submit for &mut Q {}
 
 /// The two halves of a queue.
-trait Parts {
+pub(super) trait Parts {
     fn state(&self) -> &QueueState;
 
     fn parts(&mut self) -> (&QueueState, impl PacketRing);

@@ -1,5 +1,6 @@
 //! The device that runs kernels, and the root of everything else.
 
+use super::address_book::AddressBook;
 use super::deferred_frees::DeferredFrees;
 use super::fork;
 use super::reactor::Reactor;
@@ -31,6 +32,7 @@ struct Shared {
 /// What a forked child must not tear down, in the order in which the parent does.
 struct Owned {
     deferred_frees: DeferredFrees,
+    address_book: AddressBook,
     reactor: Reactor,
     signals: SignalPool,
     backend: Box<dyn Backend>,
@@ -93,6 +95,20 @@ impl Agent {
         }
     }
 
+    /// Starts ROCr, AMD's runtime, for a program that will use it or HIP after it has opened an AMD
+    /// agent. They cannot start later. If they have started already, opening an agent joins them
+    /// without this.
+    ///
+    /// It takes the copy that is loaded already, else the one in `ROCM_PATH`, else one on the library
+    /// search path or in /opt/rocm.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Setup`] if there is no AMD GPU or no ROCr, or if an AMD agent was opened without it.
+    pub fn start_rocr() -> Result<()> {
+        backend::start_rocr()
+    }
+
     /// The agents that this process can see, GPUs first. None is opened.
     pub fn list() -> Vec<Selector> {
         let gpus = [AgentKind::Amd, AgentKind::Cuda].into_iter();
@@ -109,6 +125,7 @@ impl Agent {
             code_epoch: AtomicU64::new(0),
             owned: ManuallyDrop::new(Owned {
                 deferred_frees: DeferredFrees::default(),
+                address_book: AddressBook::default(),
                 reactor: Reactor::default(),
                 signals: SignalPool::default(),
                 backend,
@@ -130,6 +147,12 @@ impl Agent {
     /// The device's name, for people.
     pub fn name(&self) -> &str {
         &self.description().name
+    }
+
+    /// Where a GPU is, as in `0000:03:00.0`. `hipDeviceGetByPCIBusId` and `cudaDeviceGetByPCIBusId`
+    /// turn this into their own number for it.
+    pub fn pci_bus_id(&self) -> Option<String> {
+        self.0.owned.backend.pci_bus_id()
     }
 
     /// The instruction set that it runs, such as `gfx942` or `sm_90`.
@@ -238,6 +261,10 @@ impl Agent {
 
     pub(super) fn deferred_frees(&self) -> &DeferredFrees {
         &self.0.owned.deferred_frees
+    }
+
+    pub(super) fn address_book(&self) -> &AddressBook {
+        &self.0.owned.address_book
     }
 
     pub(super) fn reactor(&self) -> &Reactor {

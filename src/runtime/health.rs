@@ -56,6 +56,7 @@ impl Track {
     /// marked too, so that they refuse new work at once.
     pub(super) fn fail(&self, fault: Fault) -> Fault {
         let fault = self.mark_dead(fault);
+        self.engine.acknowledge_fault();
         lanes::for_each_track(|other| {
             other.fault_in_memory().map(|fault| other.mark_dead(fault));
         });
@@ -68,7 +69,7 @@ impl Track {
         fault
     }
 
-    fn fault_in_memory(&self) -> Option<Fault> {
+    pub(super) fn fault_in_memory(&self) -> Option<Fault> {
         let upstream = || self.fault_upstream(&mut [false; Lane::COUNT]);
         self.engine.fault().or_else(upstream)
     }

@@ -20,11 +20,13 @@
 //! 6. **Nothing fails or waits between reserving a slot and publishing it**, and a queue never
 //!    waits for the queues that wait for it (`submit`, `order`).
 
+mod address_book;
 mod agent;
 mod completion;
 mod deferred_frees;
 mod fork;
 mod grow_only;
+mod hand_over;
 mod health;
 mod history;
 mod host_access;

@@ -5,13 +5,14 @@ use super::grow_only::GrowOnly;
 use super::history::{History, Use};
 use super::host_access::{Accesses, WhenBusy};
 use super::import_owner::ImportOwner;
-use crate::backend::{DeviceGraph, Image, Memory};
+use crate::backend::{DeviceGraph, Foreign, Image, Memory};
 use crate::error::{Error, Result};
 use crate::feature::Feature;
+use aql_packets::DeviceAddress;
 use aql_queue::Access;
 use std::convert::Infallible;
 use std::mem::ManuallyDrop;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 use std::sync::Arc;
 use std::{fmt, ptr};
 
@@ -38,6 +39,8 @@ enum Contents {
     Memory(Arc<dyn Memory>),
     Image(#[expect(dead_code, reason = "it is only kept loaded")] Arc<dyn Image>),
     Graph(#[expect(dead_code, reason = "likewise")] Arc<dyn DeviceGraph>),
+    /// The resource only keeps a [`Lease`]'s owner.
+    Nothing,
 }
 
 /// Tells a resource from all others that are alive.
@@ -78,6 +81,18 @@ impl<const N: usize> Touches for [(&Resource, Use); N] {
 }
 
 impl Resource {
+    fn new(agent: &Agent, contents: Contents, import_owner: Option<ImportOwner>) -> Self {
+        Self {
+            owner: agent.id(),
+            host: Accesses::default(),
+            batches: Accesses::default(),
+            history: History::new(),
+            peers: GrowOnly::new(),
+            contents,
+            import_owner,
+        }
+    }
+
     pub(crate) fn id(&self) -> ResourceId {
         ResourceId(ptr::from_ref(self).addr())
     }
@@ -127,6 +142,22 @@ pub(crate) struct Handle {
     agent: Agent,
     /// The blocks of the pool that this one was taken from. They outlive it, and so do its freeing.
     pool: Option<Arc<[Handle]>>,
+    lease: Option<Arc<Lease>>,
+}
+
+/// What keeps wrapped memory allocated. Other buffers may share the memory's resource for much
+/// longer, so the owner has one of its own, which takes over the uses at the end.
+struct Lease {
+    shared: Handle,
+    owner: Handle,
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        for (lane, stamp) in self.shared.history.uses.conflicts(Access::Write) {
+            (self.owner.history.uses).record_shared(lane, stamp, Access::Read);
+        }
+    }
 }
 
 impl Handle {
@@ -153,20 +184,69 @@ impl Handle {
     }
 
     fn holding(agent: &Agent, contents: Contents, import_owner: Option<ImportOwner>) -> Self {
-        let resource = Arc::new(Resource {
-            owner: agent.id(),
-            host: Accesses::default(),
-            batches: Accesses::default(),
-            history: History::new(),
-            peers: GrowOnly::new(),
-            contents,
-            import_owner,
-        });
+        Self::of(agent, Resource::new(agent, contents, import_owner).into())
+    }
+
+    fn of(agent: &Agent, resource: Arc<Resource>) -> Self {
         Self {
             resource: ManuallyDrop::new(resource),
             agent: agent.clone(),
             pool: None,
+            lease: None,
         }
+    }
+
+    /// Lets [`at`](Self::at) find this resource, as `bytes` from `offset` bytes into its memory.
+    pub(crate) fn listed(self, offset: usize, bytes: usize) -> Self {
+        let start = self.memory().address().offset(offset as u64);
+        (self.agent.address_book()).add_own(start..start.offset(bytes as u64), &self.resource);
+        self
+    }
+
+    /// The resource of the agent's own buffer or of another runtime's allocation that holds `pointer`;
+    /// its range; and where the device sees `pointer`.
+    ///
+    /// # Safety
+    ///
+    /// The result may be used only where, and while, that memory is allocated.
+    pub(crate) unsafe fn at(
+        agent: &Agent,
+        pointer: DeviceAddress,
+    ) -> Result<(Self, Range<DeviceAddress>, DeviceAddress)> {
+        if let Some((range, resource)) = agent.address_book().find_own(pointer) {
+            return Ok((Self::of(agent, resource), range, pointer));
+        }
+        // SAFETY: the caller's promise.
+        let Foreign {
+            memory,
+            bytes,
+            address,
+        } = unsafe { agent.backend()?.foreign(pointer) }?;
+        let range = memory.address()..memory.address().offset(bytes as u64);
+        let new = || Resource::new(agent, Contents::Memory(memory.into()), None);
+        let resource = agent.address_book().find_foreign(range.clone(), new)?;
+        Ok((Self::of(agent, resource), range, address))
+    }
+
+    /// This handle, now keeping `owner` until it and its clones are gone and their work has finished.
+    pub(crate) fn leased(mut self, owner: ImportOwner) -> Self {
+        self.lease = Some(Arc::new(Lease {
+            shared: self.clone(),
+            owner: Self::holding(&self.agent, Contents::Nothing, Some(owner)),
+        }));
+        self
+    }
+
+    /// If this is a [leased](Self::leased) handle: what tells its lease from others on the resource.
+    pub(crate) fn lease(&self) -> Option<ResourceId> {
+        self.lease.as_ref().map(|lease| lease.owner.id())
+    }
+
+    /// A handle to the same resource that keeps no lease.
+    pub(crate) fn without_lease(&self) -> Self {
+        (self.lease.as_ref())
+            .map_or(self, |lease| &lease.shared)
+            .clone()
     }
 
     /// The agent that owns the memory.
@@ -195,8 +275,9 @@ impl Handle {
         Some(taken)
     }
 
-    pub(crate) fn is_pooled(&self) -> bool {
-        self.pool.is_some()
+    /// Whether other buffers may have other parts of the memory.
+    pub(crate) fn has_neighbours(&self) -> bool {
+        self.pool.is_some() || self.lease.is_some()
     }
 
     /// Forgets any lost write. No work may be using the resource.
@@ -210,8 +291,13 @@ impl Handle {
     /// be dropped before the owner is used.
     pub(crate) fn take_import_owner(&mut self) -> Result<ImportOwner> {
         // In this order: while a batch holds another handle, it can still be submitted.
-        Arc::get_mut(&mut self.resource).ok_or(Error::Busy)?;
+        if Arc::strong_count(&self.resource) != 1 {
+            return Err(Error::Busy);
+        }
+        // The last other holder recorded its uses, and then released the count.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::Acquire);
         (self.host_access(Access::Write, WhenBusy::Wait)?).check_contents()?;
+        (self.agent.address_book()).remove_own(self.memory().address());
         let resource = Arc::get_mut(&mut self.resource).ok_or(Error::Busy)?;
         resource
             .import_owner

@@ -1,6 +1,6 @@
 //! The end-to-end tests. They run on the agent that `AQL_TEST_AGENT` names: `cpu`, which is the
 //! default, `amd[:N]` or `cuda[:N]`. If that agent is missing they fail. With `AQL_TEST_RESIDENT` set,
-//! most of their queues are resident ones.
+//! most of their queues are resident ones. With `AQL_TEST_ROCR` set, the agent is ROCr's guest.
 //!
 //! A runner for a limited agent chooses modules by what they need:
 //!

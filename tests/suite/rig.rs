@@ -20,6 +20,9 @@ pub(crate) const MOMENT: Duration = Duration::from_millis(20);
 /// Opens the agent under test.
 pub(crate) fn open() -> Agent {
     let name = env::var("AQL_TEST_AGENT").unwrap_or_else(|_| "cpu".into());
+    if env::var_os("AQL_TEST_ROCR").is_some() {
+        Agent::start_rocr().unwrap();
+    }
     let opened = name.parse::<Selector>().and_then(Agent::open);
     opened.unwrap_or_else(|error| panic!("AQL_TEST_AGENT={name}: {error}"))
 }

@@ -46,6 +46,14 @@ fn gfx950_under_the_current_driver() {
 }
 
 #[test]
+#[ignore = "needs ROCr 6.3.3"]
+fn gfx942_as_a_guest_of_rocr() {
+    let rocm = env::var("ROCR_PREFIX").expect("set ROCR_PREFIX to where ROCr 6.3.3 is");
+    let sim = Sim::new(Gpu::Gfx942).env("ROCM_PATH", rocm);
+    passes_on(sim.env("AQL_TEST_ROCR", "1"), &["--include-ignored"]);
+}
+
+#[test]
 fn the_other_profiles_with_the_empty_kernel() {
     for gpu in Gpu::ALL.into_iter().filter(|gpu| !gpu.executes()) {
         passes_on(Sim::new(gpu), &["packets::", "waiting::"]);

@@ -32,7 +32,7 @@ use crate::options::{Global, Usage};
 use crate::report::{QueueKind, Report, Row};
 
 /// The kinds of row, in the order shown, and what their times are.
-const SECTIONS: [(&str, &str); 10] = [
+const SECTIONS: &[(&str, &str)] = &[
     (
         "submit/",
         "Host cost of one dispatch, doorbell included, over a burst into an empty ring",
@@ -46,6 +46,10 @@ const SECTIONS: [(&str, &str); 10] = [
     (
         "chain/",
         "Time for each of many that fill the agent and depend on the one before",
+    ),
+    (
+        "handover/",
+        "Time for two dependent kernels, with a hand-over from a CUDA stream and one back",
     ),
     (
         "kernels/",
@@ -238,7 +242,7 @@ fn cost(row: &Row) -> f64 {
 }
 
 fn show_rows(report: &mut Report, rows: &[Row]) -> Result<()> {
-    for (start, title) in SECTIONS {
+    for &(start, title) in SECTIONS {
         let section = rows
             .iter()
             .filter(|row| row.name.starts_with(start))

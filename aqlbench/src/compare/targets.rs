@@ -18,8 +18,10 @@ pub(super) enum Goal {
     Ahead(f64),
     /// Ours costs at most this many times as much as the other.
     Within(f64),
+    /// Ours takes at most this many nanoseconds longer than the other.
+    Adds(f64),
 }
-use Goal::{Ahead, Within};
+use Goal::{Adds, Ahead, Within};
 
 /// Our figure, the other one, and the goal.
 fn goals(kind: AgentKind, queue: QueueKind) -> Vec<(String, String, Goal)> {
@@ -59,6 +61,8 @@ fn goals(kind: AgentKind, queue: QueueKind) -> Vec<(String, String, Goal)> {
     // Only an NVIDIA GPU has our rows among these.
     let on_default_queues = [
         ("roundtrip/aql-default", "roundtrip/cuda", Within(1.15)),
+        ("handover/aql", "handover/cuda", Adds(10_000.0)),
+        ("handover/aql-once", "handover/cuda-once", Adds(10_000.0)),
         ("kernels/aql", "kernels/cuda", Within(1.05)),
         ("bandwidth/aql", "bandwidth/cuda", Within(1.05)),
         ("copy/aql", "copy/cuda", Within(1.05)),
@@ -100,6 +104,7 @@ pub(super) fn judge(kind: AgentKind, queue: QueueKind, figures: &Figures) -> Vec
         let verdict = figures.get(&against).map(|other| match goal {
             Ahead(least) => (other / own, other / own >= least),
             Within(most) => (own / other, own / other <= most),
+            Adds(most) => (own / other, own - other <= most),
         });
         let (ratio, met) = verdict.unzip();
         Some(Target {
@@ -118,6 +123,7 @@ pub(super) fn tabulate(targets: &[Target]) -> String {
         let (goal, sense) = match target.goal {
             Ahead(least) => (format!("{least}x or more"), "cheaper than"),
             Within(most) => (format!("{most}x or less"), "the cost of"),
+            Adds(most) => (format!("+{} µs or less", most / 1e3), "the cost of"),
         };
         let ratio = target
             .ratio

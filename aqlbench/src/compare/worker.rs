@@ -1,4 +1,4 @@
-//! A runtime in a process of its own, since the driver serves only one in each.
+//! A runtime in a process of its own, so that it starts and runs as it would alone.
 //!
 //! The worker is this program again. It answers its start, and then each line that it reads, with
 //! one line of JSON; it exits when its input closes.

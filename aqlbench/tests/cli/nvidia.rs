@@ -77,3 +77,12 @@ fn doctor_tests_both_kinds_of_queue() {
         "{steps:#?}"
     );
 }
+
+#[test]
+fn compare_sets_a_hand_over_beside_cudas_own() {
+    let report = run(&Shell::new(), "compare --only handover --rounds 1").unwrap();
+    let targets = report["targets"].as_array().unwrap();
+    let judged = targets.iter().filter(|target| target["met"].is_boolean());
+    let names: Vec<_> = judged.map(|target| &target["ours"]).collect();
+    assert_eq!(names, ["handover/aql", "handover/aql-once"]);
+}

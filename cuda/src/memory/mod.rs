@@ -1,5 +1,6 @@
 //! Device memory, and host memory that the GPU can reach. Dropping either waits for no kernel.
 
+mod foreign;
 mod pool;
 
 use self::pool::{Pool, Side};
@@ -58,8 +59,16 @@ pub struct DeviceMemory {
     heap: Arc<Heap>,
     address: DeviceAddress,
     len: usize,
-    /// The owner of the memory, if it is a program's variable.
-    module: Option<Arc<Module>>,
+    owner: Owner,
+}
+
+/// Who frees a [`DeviceMemory`].
+#[derive(Debug)]
+enum Owner {
+    Pool,
+    /// It is a program's variable.
+    Module(#[expect(dead_code, reason = "it is only kept loaded")] Arc<Module>),
+    Foreign,
 }
 
 /// How much device memory there is.
@@ -107,7 +116,7 @@ impl Heap {
             heap: self.clone(),
             address,
             len,
-            module: None,
+            owner: Owner::Pool,
         };
         // SAFETY: `transfer` checks the range, and no copy is longer than the zeros.
         memory.transfer(0, len, |driver, to, stream| unsafe {
@@ -218,7 +227,7 @@ impl Heap {
             heap: self.clone(),
             address,
             len,
-            module: Some(module.clone()),
+            owner: Owner::Module(module.clone()),
         }
     }
 }
@@ -321,7 +330,7 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        if self.module.is_none() {
+        if matches!(self.owner, Owner::Pool) {
             // SAFETY: it came from this pool, and its one owner is letting go.
             unsafe { self.heap.device.free(self.address) };
         }

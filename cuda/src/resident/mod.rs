@@ -140,6 +140,7 @@ impl Resident {
                     false => Err(Fault::NotResident("`prepare` has not been called for it")),
                 }
             }
+            Work::After(_) => Err(Fault::NotResident("it waits for a stream")),
             Work::Copy(_) | Work::Fill(_) => Err(Fault::NotResident("it is a copy or a fill")),
             Work::Graph(..) | Work::Timed(..) => Err(Fault::NotResident("it is a graph")),
         }

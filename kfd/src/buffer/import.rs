@@ -110,12 +110,12 @@ impl Memory {
             Error::new(
                 ErrorKind::Unsupported,
                 "export",
-                "imported host memory cannot be exported",
+                "imported host memory cannot be exported, nor can another runtime's",
             )
             .try_this("export memory that the GPU allocated")
         };
         let request = ExportDmabuf {
-            handle: self.allocation.as_ref().ok_or_else(imported)?.handle(),
+            handle: self.allocation().ok_or_else(imported)?.handle(),
             flags: (libc::O_RDWR | libc::O_CLOEXEC) as u32,
             dmabuf_fd: 0,
         };

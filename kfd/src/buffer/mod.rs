@@ -1,5 +1,6 @@
 //! The buffers that users hold: allocating, importing, reading and writing them.
 
+mod foreign;
 mod import;
 mod movable;
 mod transfer;
@@ -18,13 +19,22 @@ use std::ptr::NonNull;
 #[derive(Debug)]
 pub struct Memory {
     gpu: &'static Gpu,
-    /// `None` for memory that the driver knows only by its addresses, as shared virtual memory.
-    allocation: Option<Allocation>,
+    backing: Backing,
     kind: MemoryKind,
     /// An import need not start on a page.
     address: DeviceAddress,
     size: usize,
     host: Option<NonNull<u8>>,
+}
+
+/// How the driver knows a [`Memory`].
+#[derive(Debug)]
+enum Backing {
+    Allocation(Allocation),
+    /// Only by its addresses, as shared virtual memory.
+    Virtual,
+    /// As ROCr's.
+    Foreign,
 }
 
 // SAFETY: it owns the memory behind `host`, or has been promised it, and `&self` only reads it.
@@ -61,7 +71,14 @@ impl Memory {
             address: allocation.address(),
             size,
             host: allocation.host(),
-            allocation: Some(allocation),
+            backing: Backing::Allocation(allocation),
+        }
+    }
+
+    fn allocation(&self) -> Option<&Allocation> {
+        match &self.backing {
+            Backing::Allocation(allocation) => Some(allocation),
+            Backing::Virtual | Backing::Foreign => None,
         }
     }
 
@@ -94,8 +111,10 @@ impl Memory {
     ///
     /// Ioctl: `MAP_MEMORY_TO_GPU`, the first time.
     pub fn share_with(&self, peer: &Gpu) -> Result<()> {
-        let Some(allocation) = &self.allocation else {
-            return self.grant(peer);
+        let allocation = match &self.backing {
+            Backing::Allocation(allocation) => allocation,
+            Backing::Virtual => return self.grant(peer),
+            Backing::Foreign => return self.check_reach(peer),
         };
         allocation.map_to(peer.node()).map_err(|error| {
             if !error.is(Errno::EINVAL) || self.kind == MemoryKind::Host {
@@ -110,13 +129,16 @@ impl Memory {
 
     /// Frees the memory, as dropping it does. After an error GPUs may still be able to reach it.
     pub fn release(mut self) -> Result<()> {
-        self.allocation.as_mut().map_or(Ok(()), Allocation::release)
+        match &mut self.backing {
+            Backing::Allocation(allocation) => allocation.release(),
+            Backing::Virtual | Backing::Foreign => Ok(()),
+        }
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        if self.allocation.is_none() {
+        if matches!(self.backing, Backing::Virtual) {
             let _ = self.move_to_host();
         }
     }

@@ -3,6 +3,7 @@
 //! The driver keeps attributes for ranges of addresses, not a buffer, and forgets them only when
 //! the pages are unmapped.
 
+use super::Backing;
 use super::import::{explain_import, pages_of};
 use crate::sys::*;
 use crate::{Error, Feature, Gpu, Memory, MemoryKind, Result};
@@ -33,7 +34,7 @@ impl Gpu {
         self.set_attribute(pages_of(bytes, "import")?, access, self.node().gpu_id())?;
         Ok(Memory {
             gpu: self,
-            allocation: None,
+            backing: Backing::Virtual,
             kind: MemoryKind::Host,
             address: DeviceAddress::from_ptr(bytes.cast::<u8>().as_ptr()),
             size: bytes.len(),
@@ -64,7 +65,7 @@ impl Memory {
     ///
     /// Ioctl: `SVM`.
     pub fn prefetch(&self, bytes: Range<usize>) -> Result<()> {
-        if self.allocation.is_some() {
+        if !matches!(self.backing, Backing::Virtual) {
             return Err(Error::invalid("prefetch", "only a movable import can move"));
         } else if bytes.end > self.size {
             return Err(Error::invalid(

@@ -150,7 +150,7 @@ impl Memory {
             *slot = Some(transfers);
         } else if transfers.queue.stop().is_err() {
             transfers.staging.abandon();
-            self.allocation.iter().for_each(Allocation::abandon);
+            self.allocation().into_iter().for_each(Allocation::abandon);
         }
         result
     }

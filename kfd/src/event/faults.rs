@@ -4,7 +4,7 @@
 //! threads of a healthy GPU from sleeping, and resetting it could lose a fault of their own, so
 //! they replace it instead.
 
-use super::{Event, EventPage, entry, payload, wait_for_any};
+use super::{Event, entry, payload, wait_for_any};
 use crate::memory::AddressSpace;
 use crate::sys::*;
 use crate::{Error, Fault, Result, lock};
@@ -22,11 +22,11 @@ pub(crate) struct FaultEvents {
 }
 
 impl FaultEvents {
-    pub(crate) fn new(driver: &'static Driver, page: &mut EventPage) -> Result<Self> {
-        let events = [
-            page.create(driver, KINDS[0])?,
-            page.create(driver, KINDS[1])?,
-        ];
+    pub(crate) fn new(
+        driver: &'static Driver,
+        mut create: impl FnMut(u32) -> Result<Event>,
+    ) -> Result<Self> {
+        let events = [create(KINDS[0])?, create(KINDS[1])?];
         Ok(Self {
             driver,
             ids: events.map(|event| event.into_id().into()),

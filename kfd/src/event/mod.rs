@@ -46,7 +46,7 @@ impl EventPage {
     }
 
     /// Creates an event. The first one hands the page to the driver.
-    fn create(&mut self, driver: &'static Driver, kind: u32) -> Result<Event> {
+    pub(crate) fn create(&mut self, driver: &'static Driver, kind: u32) -> Result<Event> {
         if self.registered == Registered::Yes {
             return Event::new(driver, kind, 0);
         }
@@ -71,14 +71,14 @@ impl EventPage {
 }
 
 #[derive(Debug)]
-struct Event {
+pub(crate) struct Event {
     driver: &'static Driver,
     id: u32,
     slot: u32,
 }
 
 impl Event {
-    fn new(driver: &'static Driver, kind: u32, page_handle: u64) -> Result<Self> {
+    pub(crate) fn new(driver: &'static Driver, kind: u32, page_handle: u64) -> Result<Self> {
         let request = CreateEvent {
             event_page_offset: page_handle,
             event_type: kind,

@@ -26,7 +26,9 @@ impl Age {
 
 #[derive(Debug)]
 pub(crate) struct Wakeup {
-    event: Event,
+    driver: &'static Driver,
+    /// `None` if the event is another runtime's.
+    _event: Option<Event>,
     pub(crate) interrupt: Interrupt,
     /// The latest age that any thread has seen. The driver starts at 1.
     age: AtomicU64,
@@ -36,15 +38,25 @@ pub(crate) struct Wakeup {
 impl Wakeup {
     pub(crate) fn new(driver: &'static Driver, page: &mut EventPage, ages: bool) -> Result<Self> {
         let event = page.create(driver, KFD_IOC_EVENT_SIGNAL)?;
+        let interrupt = Interrupt {
+            mailbox: page.mailbox(&event),
+            event_id: event.id,
+        };
         Ok(Self {
-            interrupt: Interrupt {
-                mailbox: page.mailbox(&event),
-                event_id: event.id,
-            },
-            event,
+            _event: Some(event),
+            ..Self::on(driver, interrupt, ages)
+        })
+    }
+
+    /// Uses an event that lasts for good, and that nobody else sleeps on.
+    pub(crate) fn on(driver: &'static Driver, interrupt: Interrupt, ages: bool) -> Self {
+        Self {
+            driver,
+            _event: None,
+            interrupt,
             age: AtomicU64::new(1),
             relay: (!ages).then(Relay::default),
-        })
+        }
     }
 
     pub(crate) fn age(&self) -> Age {
@@ -53,10 +65,10 @@ impl Wakeup {
 
     pub(crate) fn set(&self) -> Result<()> {
         let request = SetEvent {
-            event_id: self.event.id,
+            event_id: self.interrupt.event_id,
             pad: 0,
         };
-        self.event.driver.call(request).map(drop)
+        self.driver.call(request).map(drop)
     }
 
     pub(crate) fn sleep(
@@ -66,7 +78,7 @@ impl Wakeup {
         Age(seen): Age,
         timeout: Duration,
     ) -> Result<()> {
-        let mut signal = entry(self.event.id);
+        let mut signal = entry(self.interrupt.event_id);
         if let Some(relay) = &self.relay {
             let in_kernel = || faults.wait(space, Some(&mut signal), timeout);
             return relay.sleep(&self.age, seen, timeout, in_kernel);

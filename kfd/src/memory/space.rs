@@ -5,9 +5,12 @@ use crate::sys::*;
 use crate::topology::missing::not_passed_in;
 use crate::{Error, ErrorKind, Fault, Kfd, Node, Result};
 use aql_packets::DeviceAddress;
+use nix::errno::Errno;
+use nix::libc::S_IFMT;
+use nix::sys::stat::fstat;
 use std::fmt;
-use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::fs::{self, File};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -24,7 +27,12 @@ impl AddressSpace {
     /// Once this has succeeded for a GPU, it never can again in the same process.
     pub(crate) fn acquire(kfd: &'static Kfd, node: &'static Node) -> Result<Self> {
         let apertures = apertures(kfd, node)?;
-        let render = acquire_vm(&kfd.driver, node.gpu_id(), &node.render_node())?;
+        let render = match acquire_vm(&kfd.driver, node.gpu_id(), &node.render_node()) {
+            Err(error) if error.is(Errno::EBUSY) && kfd.rocr().is_some() => {
+                owning_file(&kfd.driver, node).ok_or(error)?
+            }
+            acquired => acquired?,
+        };
         let fault = OnceLock::new();
         Ok(Self {
             kfd,
@@ -63,6 +71,28 @@ pub(crate) fn acquire_vm(driver: &Driver, gpu_id: u32, render_node: &Path) -> Re
     let drm_fd = render.as_raw_fd() as u32;
     driver.call(AcquireVm { drm_fd, gpu_id })?;
     Ok(render)
+}
+
+/// The open file whose address space is the process's already. `ACQUIRE_VM` accepts that one again,
+/// and refuses any other.
+fn owning_file(driver: &Driver, node: &Node) -> Option<File> {
+    let device = |file: BorrowedFd<'_>| {
+        let status = fstat(file).ok()?;
+        Some((status.st_mode & S_IFMT, status.st_rdev))
+    };
+    let render = device(open_device(&node.render_node()).ok()?.as_fd())?;
+    let entries = fs::read_dir("/proc/self/fd").ok()?;
+    let mut numbers = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    numbers.find_map(|number| {
+        // SAFETY: it is only looked at and duplicated, which at worst fails if it has been closed.
+        let file = unsafe { BorrowedFd::borrow_raw(number) };
+        let acquire = |file: BorrowedFd<'_>| {
+            let (drm_fd, gpu_id) = (file.as_raw_fd() as u32, node.gpu_id());
+            driver.call(AcquireVm { drm_fd, gpu_id }).ok()
+        };
+        (device(file)? == render).then(|| acquire(file))??;
+        file.try_clone_to_owned().ok().map(File::from)
+    })
 }
 
 fn apertures(kfd: &Kfd, node: &Node) -> Result<Apertures> {

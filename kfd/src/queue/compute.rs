@@ -125,7 +125,7 @@ impl ComputeQueue {
             ..SignalBlock::new(bell.address.get() as i64)
         };
         control.put(DOORBELL_SIGNAL, doorbell_signal);
-        let reported = gpu.trap_handler.claim(bell.index);
+        let reported = (gpu.trap_handler.as_ref()).and_then(|handler| handler.claim(bell.index));
         let exceptions = reported.unwrap_or_else(|| control.at(ERROR_WORD));
         let stop_code = INACTIVE_SIGNAL + offset_of!(SignalBlock, value);
         Ok(Self {

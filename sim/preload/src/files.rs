@@ -11,13 +11,14 @@ use kfd_sim_protocol::{ROOT, TOPOLOGY};
 use crate::log::{CONFIG, DIRECTORY};
 
 /// These, and everything under them, are served from the run's directory.
-const SIMULATED: [&str; 9] = [
+const SIMULATED: [&str; 10] = [
     "/proc/modules",
     "/dev/kfd",
     "/dev/dri",
     "/dev/dma_heap",
     "/sys/devices/virtual/kfd",
     "/sys/bus/pci/devices",
+    "/sys/dev/char",
     "/sys/class/kfd",
     "/sys/class/drm",
     "/sys/module/amdgpu",

@@ -15,6 +15,7 @@ use crate::driver;
 use crate::files::{self, File, Kind};
 use crate::log::{CONFIG, Errno, Result};
 use crate::process;
+use kfd_sim_protocol::DRM_MAJOR;
 
 thread_local! {
     /// Whether this thread is running the simulator, whose own calls pass straight through.
@@ -71,6 +72,7 @@ relocating! {
     readlink(; path, into: *mut c_char, len: usize) -> isize;
     stat(; path, into: *mut c_void) -> c_int;
     stat64(; path, into: *mut c_void) -> c_int;
+    __xstat64(version: c_int; path, into: *mut c_void) -> c_int;
     lstat(; path, into: *mut c_void) -> c_int;
     lstat64(; path, into: *mut c_void) -> c_int;
     fstatat(at: c_int; path, into: *mut c_void, flags: c_int) -> c_int;
@@ -167,6 +169,25 @@ export!(read, (fd: c_int, into: *mut c_void, len: usize) -> isize {
     let len = if denied { 0 } else { len };
     let read = next!(read(fd => c_int, into => *mut c_void, len => usize) -> isize);
     if denied { or_errno(Err(Errno(libc::EPERM)), -1) } else { read }
+});
+
+/// Gives a render node its own device number, by which libdrm tells one GPU from another.
+fn numbered(result: c_int, fd: c_int, status: *mut libc::stat) -> c_int {
+    if let (0, Some(Kind::Render(gpu))) = (result, File::of(fd).map(|file| file.kind)) {
+        let minor = CONFIG.gpus[usize::from(gpu)].render_minor;
+        // SAFETY: the call has just filled in the caller's structure.
+        unsafe { (*status).st_rdev = libc::makedev(DRM_MAJOR, minor) };
+    }
+    result
+}
+
+export!(fstat | fstat64, (fd: c_int, into: *mut libc::stat) -> c_int {
+    // SAFETY: the caller's own request. Older C libraries have no such function.
+    numbered(unsafe { libc::syscall(libc::SYS_fstat, fd, into) } as c_int, fd, into)
+});
+export!(__fxstat64, (_version: c_int, fd: c_int, into: *mut libc::stat) -> c_int {
+    // SAFETY: the caller's own request.
+    unsafe { fstat(fd, into) }
 });
 
 /// Notes that `fd` no longer refers to what it did, but to `file`.

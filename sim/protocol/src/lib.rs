@@ -21,3 +21,6 @@ pub const LOG_FILE: &str = "log.jsonl";
 pub const ROOT: &str = "root";
 /// Where the driver publishes its topology.
 pub const TOPOLOGY: &str = "/sys/devices/virtual/kfd/kfd/topology";
+
+/// The major device number of a render node.
+pub const DRM_MAJOR: u32 = 226;

@@ -1,6 +1,7 @@
 //! AMD GPUs, through `aql-kfd`.
 
 mod code;
+mod hip;
 mod kernel;
 mod memory;
 mod queue;
@@ -9,13 +10,16 @@ mod services;
 mod symbols;
 
 use super::{
-    Backend, Clock, Code, Copier, Description, Dispatcher, Engine, EventAge, Memory, QueueSpec,
+    Backend, Clock, Code, Copier, Description, Dispatcher, Engine, EventAge, Foreign, Memory,
+    QueueSpec, RawStream, StreamLink,
 };
 use crate::error::{Cause, Error, Fault, FaultKind, Result};
 use crate::feature::{Feature, Support};
 use crate::kinds::{AgentKind, Budget, Limits, MemoryKind, Selector};
 use crate::program::Program;
 use aql_kfd::{self as kfd, ClockSample, ErrorKind, Gpu, Kfd, Node};
+use aql_packets::DeviceAddress;
+use hip::HipStream;
 use services::HostServices;
 use std::any::Any;
 use std::io::Write;
@@ -51,6 +55,10 @@ pub(super) fn is_integrated(ordinal: u32) -> bool {
 /// Whether a GPU would not open because it has died under this process.
 pub(super) fn has_died(cause: &Cause) -> bool {
     cause.downcast_ref::<kfd::Fault>().is_some()
+}
+
+pub(crate) fn start_rocr() -> Result<()> {
+    Kfd::open().and_then(Kfd::start_rocr).map_err(convert)
 }
 
 pub(super) fn open(ordinal: Option<u32>) -> Result<Box<dyn Backend>, Cause> {
@@ -89,10 +97,14 @@ pub(super) fn open(ordinal: Option<u32>) -> Result<Box<dyn Backend>, Cause> {
 
 /// The kernel knows no marketing names, so this is what `lspci` goes by.
 fn name(node: &Node) -> String {
-    let [device, location] =
-        ["device_id", "location_id"].map(|key| node.property(key).unwrap_or(0));
+    let device = node.property("device_id").unwrap_or(0);
+    format!("AMD GPU {device:04x} at {}", pci_location(node))
+}
+
+fn pci_location(node: &Node) -> String {
+    let location = node.property("location_id").unwrap_or(0);
     let (bus, slot, function) = (location >> 8, location >> 3 & 0x1F, location & 7);
-    format!("AMD GPU {device:04x} at {bus:02x}:{slot:02x}.{function}")
+    format!("{bus:02x}:{slot:02x}.{function}")
 }
 
 impl Amd {
@@ -211,6 +223,28 @@ impl Backend for Amd {
             .map_err(refusal(Feature::DmaBufImport))?;
         let size = imported.size();
         Ok((memory::wrap(imported), size))
+    }
+
+    unsafe fn foreign(&self, pointer: DeviceAddress) -> Result<Foreign> {
+        // SAFETY: the caller uses only what is allocated, and tracks its uses.
+        let (memory, address) = unsafe { self.gpu.foreign(pointer.get()) }.map_err(convert)?;
+        Ok(Foreign {
+            bytes: memory.size(),
+            memory: memory::wrap(memory),
+            address,
+        })
+    }
+
+    unsafe fn link_stream(&self, stream: RawStream) -> Result<StreamLink> {
+        // SAFETY: the caller keeps the stream.
+        let stream = unsafe { HipStream::new(self.gpu, stream) }?;
+        Ok(StreamLink::Signals(Box::new(stream)))
+    }
+
+    fn pci_bus_id(&self) -> Option<String> {
+        let node = self.gpu.node();
+        let domain = node.property("domain").unwrap_or(0);
+        Some(format!("{domain:04x}:{}", pci_location(node)))
     }
 
     fn reach(&self, memory: &dyn Memory) -> Result<()> {

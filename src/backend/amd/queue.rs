@@ -53,6 +53,10 @@ unsafe impl Engine for Compute {
         self.fault()
     }
 
+    fn acknowledge_fault(&self) {
+        self.gpu.acknowledge_fault();
+    }
+
     fn deliver_output(&self) {
         self.services.host.deliver_output();
     }
@@ -146,6 +150,10 @@ unsafe impl Engine for Sdma {
         self.services.nudge();
         let _ = self.gpu.check();
         self.fault()
+    }
+
+    fn acknowledge_fault(&self) {
+        self.gpu.acknowledge_fault();
     }
 
     fn deliver_output(&self) {

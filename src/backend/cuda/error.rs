@@ -16,6 +16,7 @@ pub(super) fn setup(error: aql_cuda::Error) -> Error {
             feature: Feature::HostImport,
             reason: error.to_string().into(),
         },
+        aql_cuda::Error::Foreign(reason) => Error::Invalid(reason),
         error => Error::Setup(Cause::new(error)),
     }
 }

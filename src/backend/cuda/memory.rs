@@ -50,6 +50,30 @@ unsafe impl Memory for DeviceMemory {
     }
 }
 
+/// Memory that starts where the driver says, on a page or not.
+pub(super) struct Unpadded(pub(super) DeviceMemory);
+
+// SAFETY: whoever asked for it keeps the part that they use.
+unsafe impl Memory for Unpadded {
+    fn address(&self) -> DeviceAddress {
+        self.0.address()
+    }
+
+    fn host(&self) -> Option<NonNull<u8>> {
+        None
+    }
+
+    unsafe fn read(&self, from: DeviceAddress, to: &mut [u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { Memory::read(&self.0, from, to) }
+    }
+
+    unsafe fn write(&self, to: DeviceAddress, from: &[u8]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { Memory::write(&self.0, to, from) }
+    }
+}
+
 pub(super) fn offset(memory: &DeviceMemory, address: DeviceAddress) -> usize {
     address.get().wrapping_sub(memory.address().get()) as usize
 }

@@ -6,18 +6,18 @@ mod graph;
 mod memory;
 
 use self::error::{fault, setup};
-use self::memory::{Host, PAGE, to_page};
+use self::memory::{Host, PAGE, Unpadded, to_page};
 use super::ring_copier::RingCopier;
 use super::{
-    Backend, Clock, Code, Command, Copier, Description, Dispatcher, Engine, EventAge, GraphBuilder,
-    Memory, QueueSpec, host, host_start,
+    Backend, Clock, Code, Command, Copier, Description, Dispatcher, Engine, EventAge, Foreign,
+    GraphBuilder, Memory, QueueSpec, RawStream, StreamLink, host, host_start,
 };
 use crate::error::{Cause, Error, Fault, Result};
 use crate::feature::{Feature, Support};
 use crate::kinds::{AgentKind, Budget, Limits, MemoryKind, Selector};
 use crate::program::Program;
 use aql_cuda::{Device, Transfers};
-use aql_doorbell::Interrupt;
+use aql_doorbell::{Interrupt, Signal};
 use aql_packets::{Barrier, DeviceAddress, KernelDispatch, Packet};
 use aql_queue::{ArgumentPool, PacketIndex, RingMemory};
 use std::ops::Range;
@@ -171,6 +171,24 @@ impl Backend for Cuda {
         Ok(Box::new(Host { memory, skip: 0 }))
     }
 
+    unsafe fn foreign(&self, pointer: DeviceAddress) -> Result<Foreign> {
+        // SAFETY: the caller uses only what is allocated, and tracks its uses.
+        let (memory, address) = unsafe { self.device.foreign(pointer.get()) }.map_err(setup)?;
+        Ok(Foreign {
+            bytes: memory.size(),
+            memory: Box::new(Unpadded(memory)),
+            address,
+        })
+    }
+
+    unsafe fn link_stream(&self, _stream: RawStream) -> Result<StreamLink> {
+        Ok(StreamLink::Events)
+    }
+
+    fn pci_bus_id(&self) -> Option<String> {
+        Some(self.device.info().pci_bus_id.clone())
+    }
+
     fn clock(&self) -> Result<Clock> {
         let (ticks, instant) = self.device.clock().map_err(setup)?;
         Ok(Clock {
@@ -183,12 +201,14 @@ impl Backend for Cuda {
 
 impl Cuda {
     fn queue(&self, spec: &QueueSpec, arguments: Option<Box<dyn Memory>>) -> Result<Queue> {
+        let is_resident = spec.resident && arguments.is_none();
         let options = aql_cuda::QueueOptions::new(spec.capacity)
             .profiling(spec.profiling)
-            .resident(spec.resident && arguments.is_none());
+            .resident(is_resident);
         let queue = self.device.queue(options).map_err(setup)?;
         Ok(Queue {
             queue,
+            is_resident,
             _arguments: arguments,
         })
     }
@@ -196,6 +216,7 @@ impl Cuda {
 
 struct Queue {
     queue: aql_cuda::Queue,
+    is_resident: bool,
     /// A copy queue's argument blocks.
     _arguments: Option<Box<dyn Memory>>,
 }
@@ -212,6 +233,28 @@ unsafe impl Engine for Queue {
 
     fn adopt_signals(&self, signals: Range<DeviceAddress>) {
         self.queue.set_signal_pool(signals);
+    }
+
+    fn admit_stream(&self) -> Result<()> {
+        (!self.is_resident).then_some(()).ok_or(Error::Invalid(
+            "a resident queue cannot be ordered with a stream; use a default queue",
+        ))
+    }
+
+    unsafe fn follow(
+        &self,
+        stream: RawStream,
+        submit: &mut dyn FnMut(Packet) -> Result<()>,
+    ) -> Result<()> {
+        self.admit_stream()?;
+        // SAFETY: the caller vouches for the stream.
+        let mark = unsafe { self.queue.mark(stream.get()) };
+        mark.map_err(setup)?.submit(submit)
+    }
+
+    unsafe fn hold_back(&self, stream: RawStream, signal: &Signal) -> Result<bool> {
+        // SAFETY: as for `follow`.
+        unsafe { self.queue.hold_back(stream.get(), signal) }.map_err(setup)
     }
 
     fn stops_with_its_kernel(&self) -> bool {

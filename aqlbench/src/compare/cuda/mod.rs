@@ -2,6 +2,7 @@
 
 mod native;
 mod peers;
+mod turns;
 
 use std::rc::Rc;
 use std::thread;
@@ -86,6 +87,12 @@ pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result
     }
     if field.wants("chain/cuda") {
         field.enter(peers.chains()?);
+    }
+    if field.wants("handover/") {
+        for length in turns::LENGTHS {
+            let queue = default.build()?;
+            field.enter(turns::contenders(&peers.native, &module, queue, length)?);
+        }
     }
     // A small card may not have the memory.
     for (section, adds) in [("kernels/", STREAMED), ("bandwidth/", HUGE)] {

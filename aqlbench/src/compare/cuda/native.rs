@@ -39,6 +39,27 @@ impl Call {
             _pointers: pointers,
         }
     }
+
+    /// # Safety
+    ///
+    /// The stream must be live, and the kernel sound to run with these arguments.
+    #[inline(always)]
+    pub(super) unsafe fn launch(&self, driver: &Current, stream: Handle) -> Result<()> {
+        let KernelNode {
+            function,
+            grid: [groups, ..],
+            block: [threads, ..],
+            parameters,
+            extra,
+            ..
+        } = self.node;
+        // SAFETY: the caller vouches for the kernel, and the call keeps its arguments.
+        Ok(unsafe {
+            driver.cuLaunchKernel(
+                function, groups, 1, 1, threads, 1, 1, 0, stream, parameters, extra,
+            )
+        }?)
+    }
 }
 
 impl Native {
@@ -136,29 +157,7 @@ impl Native {
     /// The kernel must be sound to run with the call's arguments.
     #[inline(always)]
     pub(super) unsafe fn launch(&self, driver: &Current, call: &Call) -> Result<()> {
-        let KernelNode {
-            function,
-            grid: [groups, ..],
-            block: [threads, ..],
-            parameters,
-            extra,
-            ..
-        } = call.node;
-        // SAFETY: the caller vouches for the kernel, and the call keeps its arguments.
-        Ok(unsafe {
-            driver.cuLaunchKernel(
-                function,
-                groups,
-                1,
-                1,
-                threads,
-                1,
-                1,
-                0,
-                self.stream,
-                parameters,
-                extra,
-            )
-        }?)
+        // SAFETY: the caller vouches for the kernel.
+        unsafe { call.launch(driver, self.stream) }
     }
 }

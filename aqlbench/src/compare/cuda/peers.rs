@@ -35,7 +35,7 @@ enum Way {
 
 #[derive(Clone)]
 pub(super) struct Peers {
-    native: Rc<Native>,
+    pub(super) native: Rc<Native>,
     multiprocessors: u32,
 }
 

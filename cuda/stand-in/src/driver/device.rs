@@ -73,6 +73,9 @@ entry_points! { Init:
             1 => MAX_THREADS,
             axis @ 2..=4 => MAX_BLOCK[axis - 2],
             axis @ 5..=7 => MAX_GRID[axis - 5],
+            // Its PCI bus, device and domain.
+            33 => 0x3B,
+            34 | 50 => 0,
             8 => USUAL_SHARED,
             16 => MULTIPROCESSORS,
             39 => THREADS_PER_MULTIPROCESSOR,

@@ -4,12 +4,19 @@ use super::call::{PRIMARY, PUSHED, entry_points};
 use super::handles::{Handle, Table};
 use super::stream::STREAMS;
 use crate::memory::{self, DEVICE_BYTES, Kind};
-use crate::status::{Result, Status};
+use crate::status::{Result, Status, abort};
 use crate::stream::wait_for_all;
 use std::slice;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 const LOCATION_DEVICE: u32 = 1;
+// The attributes of a pointer.
+const MEMORY_TYPE: u32 = 2;
+const DEVICE_POINTER: u32 = 3;
+const IS_MANAGED: u32 = 8;
+const DEVICE_ORDINAL: u32 = 9;
+const RANGE_START: u32 = 11;
+const RANGE_SIZE: u32 = 12;
 
 pub(super) static POOLS: Table<Kind> = Table::new();
 /// Device memory that was freed to a pool, which has not given it back yet.
@@ -101,6 +108,20 @@ entry_points! { Context:
     fn cuMemHostGetDevicePointer_v2(device: &mut u64, host: u64, _flags: u32) {
         check(host, 1)?;
         *device = host;
+    }
+
+    fn cuPointerGetAttribute(value: *mut u64, attribute: u32, address: u64) {
+        let region = memory::find(address, 1).ok_or(Status::INVALID_VALUE)?;
+        let (answer, bytes) = match attribute {
+            MEMORY_TYPE => (if region.kind == Kind::Device { 2 } else { 1 }, 4),
+            DEVICE_POINTER => (address, 8),
+            IS_MANAGED | DEVICE_ORDINAL => (0, 4),
+            RANGE_START => (region.address, 8),
+            RANGE_SIZE => (region.bytes as u64, 8),
+            other => abort(format!("it knows no pointer attribute {other}")),
+        };
+        // SAFETY: the client has room for the attribute.
+        unsafe { value.cast::<u8>().copy_from(answer.to_le_bytes().as_ptr(), bytes) };
     }
 
     fn cuMemPoolCreate(pool: &mut Handle, properties: &PoolProperties) {

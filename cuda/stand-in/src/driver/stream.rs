@@ -33,6 +33,16 @@ entry_points! { Context:
         trim_pools();
     }
 
+    fn cuStreamIsCapturing(stream: Handle, status: &mut u32) {
+        STREAMS.get(stream);
+        *status = 0;
+    }
+
+    fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) {
+        let position = *EVENTS.get(event).lock().unwrap();
+        STREAMS.get(stream).push(move || position.map_or(Ok(()), Position::wait));
+    }
+
     fn cuEventCreate(event: &mut Handle, _flags: u32) {
         *event = EVENTS.add(Mutex::new(None));
     }

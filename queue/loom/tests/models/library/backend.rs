@@ -14,8 +14,10 @@ mod queue;
 mod real_hidden;
 #[path = "../../../../../src/backend/residency.rs"]
 mod residency;
+#[path = "../../../../../src/backend/stream.rs"]
+mod stream;
 
-pub(crate) use {agent::*, code::*, graph::*, memory::*, queue::*, residency::*};
+pub(crate) use {agent::*, code::*, graph::*, memory::*, queue::*, residency::*, stream::*};
 
 use crate::error::{Cause, Error};
 use crate::kinds::{AgentKind, Selector};
@@ -29,6 +31,10 @@ pub(crate) fn open(_wanted: Selector) -> Result<Box<dyn Backend>, Cause> {
 
 pub(crate) fn by_preference(kind: AgentKind) -> Vec<Selector> {
     vec![kind.into()]
+}
+
+pub(crate) fn start_rocr() -> Result<(), Error> {
+    unreachable!("no model has another runtime")
 }
 
 pub(crate) fn has_died(_error: &Error) -> bool {
