@@ -4,6 +4,7 @@
 //! give it a variant of [`Command`] and an arm in [`execute`].
 
 mod compare;
+mod decode;
 mod devices;
 mod dispatch;
 mod doctor;
@@ -17,6 +18,7 @@ mod overview;
 mod report;
 mod run;
 mod syscalls;
+mod workload;
 
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -63,6 +65,8 @@ enum Command {
     Throughput(throughput::Options),
     /// Count syscalls by name, from opening the agent to closing it
     Syscalls(syscalls::Options),
+    /// Decode tokens with a small language model, check its logits and time each token
+    Decode(decode::Options),
     /// Measure this library beside every peer found
     Compare(compare::Options),
     #[command(hide = true)]
@@ -77,6 +81,7 @@ impl Command {
             Self::Run(options) => options.kernel.files().collect(),
             Self::Latency(options) => options.shared.kernel.files().collect(),
             Self::Throughput(options) => options.shared.kernel.files().collect(),
+            Self::Decode(options) => Vec::from_iter(options.graphviz.as_deref()),
             _ => Vec::new(),
         }
     }
@@ -85,7 +90,7 @@ impl Command {
     fn measures(&self) -> bool {
         matches!(
             self,
-            Self::Latency(_) | Self::Throughput(_) | Self::Compare(_)
+            Self::Latency(_) | Self::Throughput(_) | Self::Decode(_) | Self::Compare(_)
         )
     }
 }
@@ -100,6 +105,7 @@ fn execute(Cli { command, global }: &Cli, report: &mut Report) -> Result<()> {
         Some(Command::Latency(options)) => latency::run(options, global, report),
         Some(Command::Throughput(options)) => throughput::run(options, global, report),
         Some(Command::Syscalls(options)) => syscalls::run(options, global, report),
+        Some(Command::Decode(options)) => decode::run(options, global, report),
         Some(Command::Compare(options)) => compare::run(options, global, report),
         Some(Command::CompareWorker(options)) => compare::worker::run(options, global),
     }

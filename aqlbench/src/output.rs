@@ -18,7 +18,9 @@ pub(crate) fn check<'a>(
     outputs: impl IntoIterator<Item = &'a Path>,
     inputs: impl IntoIterator<Item = &'a Path>,
 ) -> Result<()> {
-    let inputs = inputs.into_iter().map(fs::canonicalize);
+    // Some of them may be outputs that are yet to be written.
+    let real = |path| fs::canonicalize(path).or_else(|_| in_real_folder(path));
+    let inputs = inputs.into_iter().map(real);
     let mut taken: HashSet<_> = inputs.filter_map(Result::ok).collect();
     for path in outputs {
         let mut check = || {

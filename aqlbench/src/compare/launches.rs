@@ -5,7 +5,7 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use aql::{Agent, Buffer, Grid, Kernel, Launch, Queue, Scope, Wait};
+use aql::{Agent, Buffer, Grid, Kernel, Launch, Plan, Queue, Scope, Wait};
 use serde_json::json;
 
 use super::contender::{Contender, fill_idle_turn, fill_turn, timed};
@@ -128,12 +128,40 @@ impl Launches {
             }
             Ok(self.queue.wait_idle()?)
         })?;
+        self.check_chain(steps).map(|()| elapsed)
+    }
+
+    /// The same steps as a graph.
+    fn plan_chain(&mut self, steps: u64) -> Result<Plan> {
+        let ([x, y], mut graph) = (&mut self.links, self.queue.agent().graph());
+        let (items, grid) = (x.len() as u32, Grid::linear(x.len(), WORKGROUP));
+        for _ in 0..steps / 2 {
+            graph.launch(
+                &self.scale_add,
+                grid,
+                (&*x, &mut *y, MULTIPLIER, 1u32, items),
+            )?;
+            graph.launch(
+                &self.scale_add,
+                grid,
+                (&*y, &mut *x, MULTIPLIER, 1u32, items),
+            )?;
+        }
+        Ok(graph.compile()?)
+    }
+
+    fn run_chain(&mut self, plan: &Plan, steps: u64) -> Result<Duration> {
+        // SAFETY: each step reads one link and writes the other, within their length.
+        let elapsed = timed(|| Ok(unsafe { self.queue.run(plan) }?.wait()?))?;
+        self.check_chain(steps).map(|()| elapsed)
+    }
+
+    fn check_chain(&mut self, steps: u64) -> Result<()> {
         self.value = after_steps(self.value, steps);
-        ensure!(
-            x.to_vec()?.iter().all(|&value| value == self.value),
-            "the chain's result is wrong"
-        );
-        Ok(elapsed)
+        let found = self.links[0].to_vec()?;
+        let is_right = found.iter().all(|&value| value == self.value);
+        ensure!(is_right, "the chain's result is wrong");
+        Ok(())
     }
 }
 
@@ -203,13 +231,22 @@ pub(super) fn on_both_kinds<'a>(
     ]
 }
 
-pub(super) fn chain(launches: &RefCell<Launches>) -> Result<Contender<'_>> {
+pub(super) fn chains(launches: &RefCell<Launches>) -> Result<[Contender<'_>; 2]> {
     let run = |steps| launches.borrow_mut().chain(steps);
     let mut steps = 2;
     // The better of two, so that one stall does not cut the chain short.
     while steps < CHAIN && 2 * run(steps)?.min(run(steps)?) < LONGEST_CHAIN {
         steps = CHAIN.min(2 * steps);
     }
-    let turn = move |times: &mut _| fill_turn(times, steps, || run(steps));
-    Ok(Contender::ours("chain/aql", turn).with(json!({ "steps": steps })))
+    let plan = launches.borrow_mut().plan_chain(steps)?;
+    let run_plan = move || launches.borrow_mut().run_chain(&plan, steps);
+    let rows = [
+        Contender::ours("chain/aql", move |times| {
+            fill_turn(times, steps, || run(steps))
+        }),
+        Contender::ours("chain/aql-graph", move |times| {
+            fill_turn(times, steps, &run_plan)
+        }),
+    ];
+    Ok(rows.map(|row| row.with(json!({ "steps": steps }))))
 }

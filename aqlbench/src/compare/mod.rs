@@ -9,12 +9,14 @@ mod cuda;
 mod foreign;
 mod handoff;
 mod hip;
+mod large;
 mod launches;
 mod rings;
 mod rocr;
 mod submit;
 mod targets;
 pub(crate) mod worker;
+mod workloads;
 
 use std::cell::{Cell, RefCell};
 
@@ -27,6 +29,7 @@ use self::contender::{Contender, interleave};
 use self::launches::Launches;
 use self::targets::Figures;
 use self::worker::Runtime;
+use crate::decode::Size;
 use crate::measure::{interrupt, pin};
 use crate::options::{Global, Usage};
 use crate::report::{QueueKind, Report, Row};
@@ -47,6 +50,11 @@ const SECTIONS: &[(&str, &str)] = &[
         "chain/",
         "Time for each of many that fill the agent and depend on the one before",
     ),
+    ("decode/", "Time for each token of a language model"),
+    ("decode-fused/", "The same with fused kernels"),
+    ("decode-1b/", "Time for each token of a model of 1B weights"),
+    ("large/", "Time for 36 kernels on tensors of 4 to 256 MiB"),
+    ("large-l2/", "Time for 36 kernels on tensors of 1 to 6 MiB"),
     (
         "handover/",
         "Time for two dependent kernels, with a hand-over from a CUDA stream and one back",
@@ -76,6 +84,9 @@ pub(crate) struct Options {
     #[arg(long, value_name = "N", default_value_t = 10)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(1..=100_000))]
     rounds: usize,
+    /// The model of the decode/ and decode-fused/ rows [default: tiny on the CPU, else 135m]
+    #[arg(long)]
+    shape: Option<Size>,
 }
 
 /// Who takes part, and who could not.
@@ -95,13 +106,16 @@ impl<'a> Field<'a> {
                 .any(|only| only.starts_with(start) || start.starts_with(only))
     }
 
+    fn wants_row(&self, name: &str) -> bool {
+        self.only.is_empty() || self.only.iter().any(|only| name.starts_with(only))
+    }
+
     fn enter(&mut self, contenders: impl IntoIterator<Item = Contender<'a>>) {
-        let only = self.only;
-        let wanted = |contender: &Contender| {
-            only.is_empty() || only.iter().any(|only| contender.name().starts_with(only))
-        };
-        self.contenders
-            .extend(contenders.into_iter().filter(wanted));
+        for contender in contenders {
+            if self.wants_row(contender.name()) {
+                self.contenders.push(contender);
+            }
+        }
     }
 
     /// Starts a peer if `name` is wanted. If that fails, the report says why it is absent.
@@ -132,14 +146,15 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     field.enter(launches::contenders(&launches, &memory));
     field.enter([launches::after_idling("idle/aql", &launches)]);
     if field.wants("chain/aql") {
-        field.enter([launches::chain(
-            on_default_queue.as_ref().unwrap_or(&launches),
-        )?]);
+        let launches = on_default_queue.as_ref().unwrap_or(&launches);
+        field.enter(launches::chains(launches)?);
     }
     if let Some(on_default_queue) = &on_default_queue {
         field.enter(launches::on_both_kinds(&launches, on_default_queue));
         cuda::enter(&mut field, &agent, global)?;
     }
+    let size = options.shape.unwrap_or(Size::usual(&agent));
+    workloads::enter(&mut field, &agent, global, size)?;
     // An NVIDIA GPU's floor is a ping-pong with the GPU, not with another core.
     field.enter(handoff::contenders(!on_nvidia));
     field.enter(rings::contenders());
@@ -151,6 +166,12 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     } = field;
     if contenders.is_empty() && absent.is_empty() && syscalls.is_empty() {
         Err(Usage("--only matches no row".into()))?;
+    }
+    if contenders
+        .iter()
+        .any(|row| row.name().starts_with("decode"))
+    {
+        report.settings(json!({ "shape": size.name() }));
     }
     report.check_baseline(contenders.iter().map(Contender::name))?;
     let rows = interleave(contenders, options.rounds)?;

@@ -5,8 +5,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use anyhow::Result;
 use aql::packets::{Barrier, Packet};
 use aql::{
-    Agent, Batch, DeviceAddress, Grid, HostBuffer, Kernel, Module, Queue, SharedQueue, Signal,
-    Submit,
+    Agent, AgentKind, Batch, DeviceAddress, Grid, HostBuffer, Kernel, Module, Plan, Queue,
+    SharedQueue, Signal, Submit,
 };
 
 use super::burst::{BURST, DispatchPath, Operands, Packets, SLOTS, burst};
@@ -75,6 +75,7 @@ enum Path {
     Raw,
     Checked(Add),
     Replay(Batch),
+    Graph(Plan),
 }
 
 /// The queue comes first, so that it has stopped before anything that its packets name is freed.
@@ -158,6 +159,7 @@ impl<Q: Submit> DispatchPath for Ours<Q> {
                     }
                 }
                 Path::Replay(batch) => queue.submit(batch).map(drop)?,
+                Path::Graph(plan) => queue.run(plan).map(drop)?,
             }
         }
         Ok(())
@@ -203,7 +205,7 @@ impl DispatchPath for Floor {
     }
 }
 
-pub(super) fn contenders<'a>(agent: &Agent, global: &Global) -> Result<[Contender<'a>; 5]> {
+pub(super) fn contenders<'a>(agent: &Agent, global: &Global) -> Result<Vec<Contender<'a>>> {
     let options = global.queue(agent).capacity(SLOTS);
     let shared = Ours::new(options.build_shared()?, SharedQueue::prepare, |_, _| {
         Ok(Path::Raw)
@@ -219,15 +221,27 @@ pub(super) fn contenders<'a>(agent: &Agent, global: &Global) -> Result<[Contende
         Ok(Path::Replay(batch))
     })?;
     let mut floor = Floor(Ours::exclusive(agent, global)?);
-    Ok([
+    let mut rows = vec![
         contender("submit/exclusive", Ours::exclusive(agent, global)?),
         contender("submit/shared", shared),
         contender("submit/checked", checked),
         contender("submit/replay", replay),
-        Contender::peer("submit/floor", move |times| {
-            fill_turn(times, BURST as u64, || burst(&mut floor, BURST))
-        }),
-    ])
+    ];
+    // On NVIDIA these queues may be resident, and those run no graph.
+    if agent.kind() != AgentKind::Cuda {
+        let graph = Ours::new(options.build()?, Queue::prepare, |module, memory| {
+            let (add, mut graph) = (Add::new(agent, module)?, agent.graph());
+            for index in 0..BURST {
+                graph.launch(&add.kernel, Grid::SINGLE, add.arguments(memory, index)?)?;
+            }
+            Ok(Path::Graph(graph.compile()?))
+        })?;
+        rows.push(contender("submit/graph", graph));
+    }
+    rows.push(Contender::peer("submit/floor", move |times| {
+        fill_turn(times, BURST as u64, || burst(&mut floor, BURST))
+    }));
+    Ok(rows)
 }
 
 fn contender<'a>(name: &'static str, mut ours: Ours<impl Submit + 'a>) -> Contender<'a> {

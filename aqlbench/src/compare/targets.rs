@@ -33,6 +33,7 @@ fn goals(kind: AgentKind, queue: QueueKind) -> Vec<(String, String, Goal)> {
             ("submit/shared", "submit/rocr", Ahead(1.0)),
             ("submit/checked", "submit/hip", Ahead(20.0)),
             ("submit/replay", "submit/rocr", Ahead(3.0)),
+            ("submit/graph", "submit/rocr", Ahead(3.0)),
             ("syscalls/aql", "syscalls/rocr", Ahead(3.0)),
         ],
         AgentKind::Cpu => &[
@@ -69,6 +70,23 @@ fn goals(kind: AgentKind, queue: QueueKind) -> Vec<(String, String, Goal)> {
         ("load/aql", "load/cuda", Within(1.3)),
         ("load/aql-cached", "load/cuda-cached", Within(1.3)),
     ];
+    let of_graphs: &[_] = match kind {
+        AgentKind::Cuda => &[
+            ("decode/aql-graph", "decode/cuda-graph", Ahead(1.5)),
+            ("decode/aql-graph", "decode/cuda-graph-pdl", Ahead(1.3)),
+            ("decode/aql", "decode/cuda", Ahead(1.1)),
+            (
+                "decode-fused/aql-graph",
+                "decode-fused/cuda-graph",
+                Ahead(1.18),
+            ),
+            ("decode-1b/aql-graph", "decode-1b/cuda-graph", Ahead(1.0)),
+            ("large/aql-graph", "large/cuda-graph", Ahead(1.0)),
+            ("large-l2/aql-graph", "large-l2/cuda-graph", Ahead(1.0)),
+            ("chain/aql-graph", "chain/cuda-graph", Ahead(1.0)),
+        ],
+        _ => &[],
+    };
     let on_any = [
         ("stream/aql-10x", "stream/aql", Within(1.1)),
         ("memory/aql-10x", "memory/aql", Within(1.01)),
@@ -82,6 +100,7 @@ fn goals(kind: AgentKind, queue: QueueKind) -> Vec<(String, String, Goal)> {
     let named = on_this_agent
         .iter()
         .chain(&on_default_queues)
+        .chain(of_graphs)
         .chain(&on_any)
         .map(|&(ours, other, goal)| (ours.into(), other.into(), goal));
     named.chain(shared).collect()

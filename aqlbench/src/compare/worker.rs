@@ -5,6 +5,7 @@
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{self, Child, Command, Stdio};
+use std::rc::Rc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -21,11 +22,13 @@ use serde_json::json;
 
 use super::burst::{BURST, DispatchPath, burst};
 use super::contender::{Contender, fill_turn};
-use super::hip::Hip;
+use super::hip::{Hip, HipWorkload};
 use super::rocr::{Producers, Rocr};
 use super::submit::Ours;
+use crate::decode::{self, Size};
 use crate::measure::interrupt;
 use crate::options::Global;
+use crate::workload::{self, Runner, Runtime as _, Turn};
 
 const POLL: Duration = Duration::from_millis(50);
 
@@ -62,23 +65,48 @@ pub(crate) struct Options {
     /// Only count the syscalls up to the first finished kernel
     #[arg(long)]
     start_up: bool,
+    /// Decode through HIP with a model of this size, instead of making bursts
+    #[arg(long)]
+    decode: Option<Size>,
+    #[arg(long, requires = "decode")]
+    fused: bool,
+}
+
+fn ordinal(global: &Global) -> u32 {
+    global.agent.and_then(aql::Selector::ordinal).unwrap_or(0)
 }
 
 impl Options {
+    /// The GPU's code object in `bundle`.
+    fn code(&self, bundle: &'static [u8]) -> Result<&'static [u8]> {
+        let target = Target::from_kfd(self.target, false, false).context("unknown GPU")?;
+        Ok(Reader::new(bundle).select(target)?.leak()[0].as_bytes())
+    }
+
     fn start(&self, global: &Global) -> Result<Box<dyn DispatchPath>> {
-        let code = || -> Result<&'static [u8]> {
-            let target = Target::from_kfd(self.target, false, false).context("unknown GPU")?;
-            Ok(Reader::new(aql_kernels::AMDGPU).select(target)?.leak()[0].as_bytes())
-        };
-        let ordinal = global.agent.and_then(aql::Selector::ordinal).unwrap_or(0);
+        let code = || self.code(aql_kernels::AMDGPU);
         let mut path: Box<dyn DispatchPath> = match self.runtime {
             Runtime::Aql => Box::new(Ours::exclusive(&global.open_unreported()?, global)?),
             Runtime::Rocr => Box::new(Rocr::start(self.node, code()?, Producers::Many)?),
             Runtime::RocrSingle => Box::new(Rocr::start(self.node, code()?, Producers::One)?),
-            Runtime::Hip => Box::new(Hip::start(ordinal, code()?)?),
+            Runtime::Hip => Box::new(Hip::start(ordinal(global), code()?)?),
         };
         burst(&mut *path, 1)?;
         Ok(path)
+    }
+
+    /// Gives what takes a turn, as a graph or not.
+    fn start_decoding(
+        &self,
+        size: Size,
+        global: &Global,
+    ) -> Result<impl FnMut(bool) -> Result<Turn>> {
+        let work = Rc::new(decode::workload(size.shape(), self.fused));
+        let hip = HipWorkload::start(ordinal(global), self.code(workload::AMDGPU)?, &work)?;
+        let mut runner = Runner::new(hip, &work)?;
+        let launches = runner.record(HipWorkload::launches)?;
+        let graph = runner.record(HipWorkload::graph)?;
+        Ok(move |as_graph| runner.turn(if as_graph { &graph } else { &launches }))
     }
 
     /// The calling thread's, so that a device simulated in the process adds as few as may be.
@@ -94,20 +122,30 @@ fn answer(value: Result<impl Serialize>) -> Result<()> {
     Ok(writeln!(io::stdout(), "{line}")?)
 }
 
+/// Answers a start, and then each line with what the started thing makes of it.
+fn serve<S, T: Serialize>(
+    started: Result<S>,
+    mut each: impl FnMut(&mut S, &str) -> Result<T>,
+) -> Result<()> {
+    let mut started = match started {
+        Ok(started) => started,
+        Err(error) => return answer(Err::<(), _>(error)),
+    };
+    answer(libraries())?;
+    let mut lines = io::stdin().lines().map_while(Result::ok);
+    lines.try_for_each(|line| answer(each(&mut started, &line)))
+}
+
 /// The worker's side.
 pub(crate) fn run(options: &Options, global: &Global) -> Result<()> {
     if options.start_up {
         answer(options.count_start_up(global))?;
+    } else if let Some(size) = options.decode {
+        let started = options.start_decoding(size, global);
+        serve(started, |turn, as_graph| turn(as_graph.parse()?))?;
     } else {
-        match options.start(global) {
-            Ok(mut path) => {
-                answer(libraries())?;
-                for _ in io::stdin().lines().map_while(Result::ok) {
-                    answer(burst(&mut *path, options.runtime.burst()))?;
-                }
-            }
-            Err(error) => answer(Err::<(), _>(error))?,
-        }
+        let count = options.runtime.burst();
+        serve(options.start(global), |path, _| burst(&mut **path, count))?;
     }
     process::exit(0)
 }
@@ -184,8 +222,8 @@ impl Worker {
         }
     }
 
-    fn burst(&mut self) -> Result<Duration> {
-        writeln!(self.child.stdin.as_ref().expect("it is piped"))?;
+    fn ask<T: DeserializeOwned>(&mut self, line: &str) -> Result<T> {
+        writeln!(self.child.stdin.as_ref().expect("it is piped"), "{line}")?;
         self.answer()
     }
 }
@@ -206,9 +244,30 @@ pub(super) fn contender<'a>(
 ) -> Result<Contender<'a>> {
     let mut worker = Worker::spawn(runtime, agent, global, &[])?;
     let libraries: Vec<String> = worker.answer()?;
-    let turn = move |times: &mut _| fill_turn(times, runtime.burst() as u64, || worker.burst());
+    let turn = move |times: &mut _| fill_turn(times, runtime.burst() as u64, || worker.ask(""));
     Ok(Contender::peer(format!("submit/{}", runtime.name()), turn)
         .with(json!({ "libraries": libraries })))
+}
+
+/// HIP, with a model ready.
+pub(super) struct Decoder(Worker);
+
+impl Decoder {
+    pub(super) fn start(
+        agent: &Agent,
+        global: &Global,
+        size: Size,
+        is_fused: bool,
+    ) -> Result<Self> {
+        let options = ["--decode", &size.name(), "--fused"];
+        let options = &options[..2 + usize::from(is_fused)];
+        let mut worker = Worker::spawn(Runtime::Hip, agent, global, options)?;
+        worker.answer::<Vec<String>>().map(|_| Self(worker))
+    }
+
+    pub(super) fn turn(&mut self, as_graph: bool) -> Result<Turn> {
+        self.0.ask(&as_graph.to_string())
+    }
 }
 
 /// The syscalls from the start of a process to its first finished kernel.

@@ -248,7 +248,8 @@ impl Saved {
             );
         }
         for (key, now) in &report.settings {
-            let then = &self.settings.0[key];
+            // A run that lacks a setting has none of the rows that depend on it.
+            let then = self.settings.0.get(key).unwrap_or(now);
             ensure!(
                 is_same(then, now),
                 "it has {key} = {then}, and this run {now}"

@@ -14,11 +14,13 @@ fn names(list: &Value, key: &str) -> Vec<String> {
 
 #[test]
 fn every_row_is_measured_and_the_missing_peers_are_named() {
-    let report = Shell::new()
-        .json("compare --rounds 1 --agent cpu --only submit,roundtrip,stream,chain,shared/2");
-    let expected = "submit/exclusive submit/shared submit/checked submit/replay submit/floor \
-        roundtrip/aql roundtrip/aql-add roundtrip/floor roundtrip/channel roundtrip/syscall \
-        stream/aql stream/aql-10x stream/ring stream/rtrb stream/arrayqueue chain/aql \
+    let report = Shell::new().json(
+        "compare --rounds 1 --agent cpu --only submit,roundtrip,stream,chain,decode,shared/2",
+    );
+    let expected = "submit/exclusive submit/shared submit/checked submit/replay submit/graph \
+        submit/floor roundtrip/aql roundtrip/aql-add roundtrip/floor roundtrip/channel roundtrip/syscall \
+        stream/aql stream/aql-10x stream/ring stream/rtrb stream/arrayqueue chain/aql chain/aql-graph \
+        decode/aql-graph decode/aql decode-fused/aql-graph decode-fused/aql \
         shared/2/ring shared/2/arrayqueue shared/2/mutex";
     assert_eq!(names(&report["rows"], "name").join(" "), expected);
     assert!(
@@ -42,10 +44,11 @@ fn only_must_match_a_row() {
     Shell::new().fails(2, "compare --only nothing", "matches no row");
 }
 
-/// The `submit/` rows and the syscall counts, on the simulator, with libraries from `folder`.
-fn simulate(folder: &Path) -> Value {
+/// Some rows, on the simulator, with libraries from `folder`.
+fn simulate(only: &str, folder: &Path) -> Value {
     let shell = Shell::new();
-    let mut command = shell.command("compare --rounds 1 --agent amd --only submit,syscalls --json");
+    let line = format!("compare --rounds 1 --agent amd --shape tiny --json --only {only}");
+    let mut command = shell.command(&line);
     let sim = Sim::new(Gpu::Gfx942).env("LD_LIBRARY_PATH", folder);
     serde_json::from_str(&sim.output(&mut command).unwrap().assert_clean().stdout).unwrap()
 }
@@ -61,8 +64,8 @@ fn a_peer_that_cannot_be_loaded_is_absent_with_the_reason() {
     ] {
         libraries.write(&format!("lib{name}"), "not a library");
     }
-    let report = simulate(libraries.0.path());
-    assert_eq!(names(&report["rows"], "name").len(), 5);
+    let report = simulate("submit,syscalls", libraries.0.path());
+    assert_eq!(names(&report["rows"], "name").len(), 6);
     let reasons = names(&report["absent"], "reason");
     assert!(
         reasons.len() == 4 && reasons.iter().all(|reason| reason.contains("cannot load")),
@@ -81,7 +84,10 @@ fn dispatches_that_complete_without_running_fail_their_row() {
     for (row, cause) in [
         ("submit/replay", "0 of 1000"),
         ("roundtrip/aql", "counted 0"),
+        ("submit/graph", "0 of 1000"),
         ("chain", "wrong"),
+        ("chain/aql-graph", "wrong"),
+        ("decode/ --shape tiny", "logit 0 is wrong"),
     ] {
         let shell = Shell::new();
         let outcome = sim
@@ -98,15 +104,24 @@ fn dispatches_that_complete_without_running_fail_their_row() {
 #[ignore = "needs ROCr and HIP 6.3.3 in ROCR_PREFIX"]
 fn rocr_and_hip_take_part() {
     let prefix = std::env::var_os("ROCR_PREFIX").expect("set ROCR_PREFIX");
-    let report = simulate(&Path::new(&prefix).join("lib"));
+    let report = simulate("submit,syscalls", &Path::new(&prefix).join("lib"));
     assert_eq!(report["absent"], Value::Array(vec![]));
     assert_eq!(
-        names(&report["rows"], "name")[5..],
+        names(&report["rows"], "name")[6..],
         ["submit/rocr", "submit/rocr-single", "submit/hip"]
     );
     let ratios = column(&report["targets"], "ratio");
     assert!(
-        ratios.len() == 7 && ratios.iter().all(Value::is_f64),
+        ratios.len() == 8 && ratios.iter().all(Value::is_f64),
         "{ratios:?}"
     );
+}
+
+#[test]
+#[ignore = "needs ROCr and HIP 6.3.3 in ROCR_PREFIX"]
+fn hip_decodes_to_the_same_bits() {
+    let prefix = std::env::var_os("ROCR_PREFIX").expect("set ROCR_PREFIX");
+    let report = simulate("decode-fused/", &Path::new(&prefix).join("lib"));
+    let ways = ["aql-graph", "aql", "hip", "hip-graph"].map(|way| format!("decode-fused/{way}"));
+    assert_eq!(names(&report["rows"], "name"), ways, "{}", report["absent"]);
 }

@@ -117,6 +117,7 @@ fn no_output_replaces_another_or_an_input() {
     for line in [
         format!("{COUNT} inout:kept.svg --save link"),
         format!("{add} out:new:4 out:./new:8 u32:1"),
+        format!("{COUNT} out:new:4 --save new"),
         "run link k --grid 1 --workgroup 1 --arg out:kept.svg:4".into(),
         "inspect kept.svg --save kept.svg".into(),
         format!("{QUICK} --save new.svg --plot new.svg"),

@@ -2,6 +2,7 @@
 
 mod amd_kernels;
 mod compare;
+mod decode;
 mod devices;
 mod doctor;
 mod files;
@@ -125,6 +126,8 @@ fn wrong_usage_exits_with_2() {
         ("latency --plot saved.json", ".svg"),
         ("latency --threshold 5", "--baseline"),
         ("throughput --sweep idle", "only `latency`"),
+        ("decode --tokens 513", "--tokens"),
+        ("decode --launches --graphviz a.dot", "cannot be used with"),
         ("devices --topology . --agent cpu", "takes no --agent"),
     ] {
         Shell::new().fails(2, line, cause);

@@ -3,7 +3,7 @@
 use cuda_stand_in::StandIn;
 use serde_json::Value;
 
-use crate::Shell;
+use crate::{Shell, column};
 
 /// Runs `line` with `--json`. Gives the document, or else what went to stderr.
 fn run(shell: &Shell, line: &str) -> Result<Value, String> {
@@ -85,4 +85,14 @@ fn compare_sets_a_hand_over_beside_cudas_own() {
     let judged = targets.iter().filter(|target| target["met"].is_boolean());
     let names: Vec<_> = judged.map(|target| &target["ours"]).collect();
     assert_eq!(names, ["handover/aql", "handover/aql-once"]);
+}
+
+#[test]
+fn every_way_to_decode_gives_the_same_bits() {
+    let line = "compare --only decode-fused/ --shape tiny --rounds 1 --queue default";
+    let report = run(&Shell::new(), line).unwrap();
+    let ways = ["aql-graph", "aql", "cuda", "cuda-graph", "cuda-graph-pdl"];
+    let rows = ways.map(|way| format!("decode-fused/{way}"));
+    let names = column(&report["rows"], "name");
+    assert_eq!(names, rows, "{}", report["absent"]);
 }

@@ -3,6 +3,7 @@
 mod native;
 mod peers;
 mod turns;
+mod workload;
 
 use std::rc::Rc;
 use std::thread;
@@ -12,6 +13,7 @@ use anyhow::{Result, ensure};
 use aql::{Agent, Buffer, CopyQueue, Grid, Module, Program, Queue, Wait};
 
 use self::peers::Peers;
+pub(super) use self::workload::Cuda;
 use super::Field;
 use super::burst::Operands;
 use super::contender::{Contender, fill_turn, timed};

@@ -4,21 +4,36 @@ use std::ffi::c_void;
 use std::ptr;
 
 use anyhow::Result;
-use aql_cuda::driver::{Handle, KernelNode, output};
+use aql::Agent;
+use aql_cuda::driver::{EdgeData, Handle, KernelNode, output};
 use aql_cuda::{Context, Current};
 
-/// A context whose waits spin, with the benchmark kernels and one stream.
+pub(super) const PAGE_WORDS: usize = 1024;
+
+/// A context whose waits spin, with one module and one stream.
 pub(super) struct Native {
     pub(super) context: Context,
-    module: Handle,
+    pub(super) module: Handle,
     pub(super) stream: Handle,
 }
 
 /// A launch with nothing left to work out.
-pub(super) struct Call {
+pub(crate) struct Call {
     node: KernelNode,
     _values: Box<[u64]>,
     _pointers: Box<[*const u64]>,
+}
+
+/// What the nodes of a graph wait for.
+#[derive(Clone, Copy)]
+pub(super) enum Edges<'a> {
+    None,
+    /// Each for the one before, as stream capture has it.
+    Line,
+    /// A line in which each starts when the one before says so, and waits for it by itself.
+    Programmatic,
+    /// Each for these earlier ones.
+    Listed(&'a [Vec<usize>]),
 }
 
 impl Call {
@@ -40,6 +55,12 @@ impl Call {
         }
     }
 
+    /// With this many bytes of dynamic shared memory.
+    pub(super) fn shared(mut self, bytes: u32) -> Self {
+        self.node.shared = bytes;
+        self
+    }
+
     /// # Safety
     ///
     /// The stream must be live, and the kernel sound to run with these arguments.
@@ -49,24 +70,24 @@ impl Call {
             function,
             grid: [groups, ..],
             block: [threads, ..],
+            shared,
             parameters,
             extra,
-            ..
         } = self.node;
         // SAFETY: the caller vouches for the kernel, and the call keeps its arguments.
         Ok(unsafe {
             driver.cuLaunchKernel(
-                function, groups, 1, 1, threads, 1, 1, 0, stream, parameters, extra,
+                function, groups, 1, 1, threads, 1, 1, shared, stream, parameters, extra,
             )
         }?)
     }
 }
 
 impl Native {
-    pub(super) fn new(ordinal: u32) -> Result<Self> {
-        let context = Context::new(ordinal)?;
+    pub(super) fn new(agent: &Agent, ptx: &str) -> Result<Self> {
+        let context = Context::new(agent.selector().ordinal().unwrap_or(0))?;
         let driver = context.enter()?;
-        let (module, stream) = (driver.load(aql_kernels::PTX)?, driver.stream()?);
+        let (module, stream) = (driver.load(ptx)?, driver.stream()?);
         drop(driver);
         Ok(Self {
             context,
@@ -103,8 +124,10 @@ impl Native {
         let mut page = ptr::null_mut();
         // SAFETY: on success the pointer is to that many bytes.
         unsafe {
-            self.context.enter()?.cuMemHostAlloc(&mut page, 4096, 0)?;
-            page.write_bytes(0, 4096);
+            self.context
+                .enter()?
+                .cuMemHostAlloc(&mut page, 4 * PAGE_WORDS, 0)?;
+            page.write_bytes(0, 4 * PAGE_WORDS);
         }
         Ok(page.cast())
     }
@@ -130,20 +153,32 @@ impl Native {
         Ok(unsafe { driver.cuStreamSynchronize(self.stream) }?)
     }
 
-    /// Builds, instantiates and uploads a graph of `length` nodes that cycle through `calls`, each
-    /// after the one before if `ordered`.
-    pub(super) fn graph(&self, calls: &[Call], length: usize, ordered: bool) -> Result<Handle> {
+    /// Builds, instantiates and uploads a graph with a node for each of `calls`.
+    pub(super) fn graph<'c>(
+        &self,
+        calls: impl IntoIterator<Item = &'c Call>,
+        edges: Edges,
+    ) -> Result<Handle> {
         let driver = self.context.enter()?;
         // SAFETY: the handles are live, and each call has the arguments that its kernel takes.
         unsafe {
-            let (graph, mut last) = (output(|graph| driver.cuGraphCreate(graph, 0))?, None);
-            for call in calls.iter().cycle().take(length) {
-                let after = last.filter(|_| ordered);
-                let after = after.as_slice();
-                let first = after.first().map_or(ptr::null(), ptr::from_ref);
-                last = Some(output(|node| {
+            let (graph, mut nodes) = (output(|graph| driver.cuGraphCreate(graph, 0))?, Vec::new());
+            for (index, call) in calls.into_iter().enumerate() {
+                let after: Vec<Handle> = match edges {
+                    Edges::None | Edges::Programmatic => Vec::new(),
+                    Edges::Line => nodes.last().copied().into_iter().collect(),
+                    Edges::Listed(lists) => lists[index].iter().map(|&at| nodes[at]).collect(),
+                };
+                let first = after.first().map_or(ptr::null(), |_| after.as_ptr());
+                nodes.push(output(|node| {
                     driver.cuGraphAddKernelNode(node, graph, first, after.len(), &call.node)
                 })?);
+            }
+            if let Edges::Programmatic = edges {
+                for pair in nodes.windows(2) {
+                    let edge = EdgeData::PROGRAMMATIC;
+                    driver.cuGraphAddDependencies_v2(graph, &pair[0], &pair[1], &edge, 1)?;
+                }
             }
             let executable = output(|out| driver.cuGraphInstantiateWithFlags(out, graph, 0))?;
             Ok(driver

@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use aql::Agent;
 use aql_cuda::Current;
 
-use super::native::{Call, Native};
+use super::native::{Call, Edges, Native};
 use super::{
     ADD_WORKGROUP, ADDEND, AFTER_UNLOADING, Adds, COPIED, COPIES, COPY_WORDS, ONE_ITEM, WIDE,
 };
@@ -41,7 +41,7 @@ pub(super) struct Peers {
 
 impl Peers {
     pub(super) fn new(agent: &Agent) -> Result<Self> {
-        let native = Rc::new(Native::new(agent.selector().ordinal().unwrap_or(0))?);
+        let native = Rc::new(Native::new(agent, aql_kernels::PTX)?);
         Ok(Self {
             native,
             multiprocessors: agent.compute_units(),
@@ -62,12 +62,11 @@ impl Peers {
         (calls, length, way): (Vec<Call>, u64, Way),
         mut check: impl FnMut(&Native, u64) -> Result<()> + 'static,
     ) -> Result<Contender<'static>> {
+        let nodes = calls.iter().cycle().take(length as usize);
         let graph = match way {
             Way::Launch => None,
-            _ => Some(
-                self.native
-                    .graph(&calls, length as usize, matches!(way, Way::Graph))?,
-            ),
+            Way::Graph => Some(self.native.graph(nodes, Edges::Line)?),
+            Way::WideGraph => Some(self.native.graph(nodes, Edges::None)?),
         };
         let peers = self.clone();
         Ok(Contender::peer(name, move |times| {

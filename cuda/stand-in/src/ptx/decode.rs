@@ -1,6 +1,7 @@
 //! What each opcode does.
 
 use super::code::{Arithmetic, Direction, Exchange, LOCAL, Operation, PARAMETERS, SHARED, Type};
+use half::f16;
 use std::cmp::Ordering;
 
 /// The operation of an opcode such as `mul.wide.u32`, and the types of its result and sources.
@@ -54,6 +55,13 @@ fn operation(parts: &[&str], to: Type, from: Type) -> Option<Operation> {
         ["griddepcontrol" | "prefetch", ..] => Operation::Nothing,
         ["ret" | "exit", ..] => Operation::Exit,
         ["trap"] => Operation::Trap,
+        ["cvt", "f32", "f16"] => {
+            Operation::Compute(|_, [a, ..]| bits(f16::from_bits(a as u16).to_f32()))
+        }
+        ["cvt", "rn", "f16", "f32"] => {
+            Operation::Compute(|_, [a, ..]| f16::from_f32(float(a)).to_bits().into())
+        }
+        ["mul", "hi", "u32"] => Operation::Compute(|_, [a, b, _]| (a * b) >> 32),
         _ if has("hi") || has("sat") || has("cc") || has("f64") || has("f16") => return None,
         ["selp", _] => Operation::Compute(|_, [a, b, c]| if c != 0 { a } else { b }),
         ["setp", "ge", "or", _] => {
@@ -62,7 +70,7 @@ fn operation(parts: &[&str], to: Type, from: Type) -> Option<Operation> {
         ["setp", relation, _] => Operation::Compute(comparison(relation)?),
         ["cvt", ..] => Operation::Compute(match (to.float, from.float) {
             (false, false) => |_, [a, ..]| a,
-            (true, false) if !from.signed => |_, [a, ..]| bits(a as f32),
+            (true, false) => |t, [a, ..]| bits(wide(t, a) as f32),
             (false, true) if has("rzi") && !to.signed => |_, [a, ..]| float(a) as u64,
             (true, true) if has("rzi") => |_, [a, ..]| bits(float(a).trunc()),
             _ => return None,
@@ -111,6 +119,12 @@ fn real(name: &str) -> Option<Arithmetic> {
         "sub" => |_, [a, b, _]| bits(float(a) - float(b)),
         "mul" => |_, [a, b, _]| bits(float(a) * float(b)),
         "fma" => |_, [a, b, c]| bits(float(a).mul_add(float(b), float(c))),
+        "max" => |_, [a, b, _]| bits(float(a).max(float(b))),
+        "neg" => |_, [a, ..]| bits(-float(a)),
+        "ex2" => |_, [a, ..]| bits(float(a).exp2()),
+        "sin" => |_, [a, ..]| bits(float(a).sin()),
+        "cos" => |_, [a, ..]| bits(float(a).cos()),
+        "rsqrt" => |_, [a, ..]| bits(float(a).sqrt().recip()),
         "rcp" => |_, [a, ..]| bits(float(a).recip()),
         _ => return None,
     })
