@@ -16,7 +16,7 @@ pub(crate) struct Ours {
 
 pub(crate) enum Recording {
     Launches(Vec<(Kernel, Step)>),
-    Plan(Plan),
+    Plan(Box<Plan>),
 }
 
 impl Recording {
@@ -91,7 +91,7 @@ impl Runtime for Ours {
             let kernel = self.module.kernel(&step.kernel)?;
             graph.launch(&kernel, launch_of(step), &arguments)?;
         }
-        Ok(Recording::Plan(graph.compile()?))
+        Ok(Recording::Plan(graph.compile()?.into()))
     }
 
     fn run(&mut self, recording: &Recording) -> Result<()> {
