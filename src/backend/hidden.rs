@@ -68,9 +68,9 @@ impl Hidden {
         Ok(())
     }
 
-    /// Whether [`place`](Self::place) has anything to write.
-    pub(crate) fn depends_on_place(&self) -> bool {
-        self.queue.is_some() || self.grid_record.is_some()
+    /// Whether [`place`](Self::place) has anything to write, for a launch of this kind.
+    pub(crate) fn depends_on_place(&self, is_cooperative: bool) -> bool {
+        self.queue.is_some() || (is_cooperative && self.grid_record.is_some())
     }
 
     /// Completes a written `block`, which the device sees at `address`, for a launch on `queue`.

@@ -80,7 +80,7 @@ impl Lowered {
                 // SAFETY: the block lies in our memory, no run is using it, and `&mut self` keeps out
                 // new ones.
                 let write = || unsafe { self.own.memory().write(block, &node.block) }.is_ok();
-                let is_written = is_idle && !node.kernel.depends_on_place() && write();
+                let is_written = is_idle && !node.depends_on_place() && write();
                 let kernarg = if is_written { block } else { COPIED };
                 self.packets[place.position] = KernelDispatch { kernarg, ..packet };
             }
@@ -165,7 +165,7 @@ fn as_packets<'n>(
 
     let blocks = Vec::from_iter(offsets.into_iter().map(|at| memory.address().offset(at)));
     let packets = steps.zip(&blocks).map(|((node, begins_phase), &block)| {
-        let kernarg = if node.kernel.depends_on_place() {
+        let kernarg = if node.depends_on_place() {
             COPIED
         } else {
             block

@@ -179,6 +179,11 @@ impl Node {
         offset as usize..(offset + size) as usize
     }
 
+    /// Whether each run needs its own copy of the arguments.
+    pub(super) fn depends_on_place(&self) -> bool {
+        self.kernel.depends_on_place(self.launch.cooperative)
+    }
+
     /// Its packet, less the arguments. The queue widens the fences at the two ends of a plan.
     pub(super) fn packet(&self, begins_phase: bool) -> KernelDispatch {
         let is_local = self.unknown_reach().is_none() && !self.buffers().any(|it| it.is_remote);

@@ -183,9 +183,7 @@ impl Recorded for Plan {
             }
             let (kernel, arguments) = self.kernel_at(first + nth);
             // SAFETY: each packet has a block, which its kernel's arguments fit.
-            let (block, kernarg) = unsafe { blocks.bytes(nth, arguments.len()) };
-            block.copy_from_slice(arguments);
-            kernel.write_place(block, kernarg, blocks.queue());
+            let kernarg = unsafe { blocks.put(nth, arguments, kernel) };
             KernelDispatch { kernarg, ..packet }.into()
         })
     }

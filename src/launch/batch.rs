@@ -198,9 +198,7 @@ impl Recorded for Batch {
         let end = (packets.get(part.end)).map(|next| next.kernarg.get() as usize);
         let arguments = &self.arguments[start as usize..end.unwrap_or(self.arguments.len())];
         // SAFETY: each step's padded arguments fit one block, so all of them fit the steps' blocks.
-        let (bytes, address) = unsafe { blocks.bytes(0, arguments.len()) };
-        bytes.copy_from_slice(arguments);
-        self.kernels[part.start].write_place(bytes, address, blocks.queue());
+        let address = unsafe { blocks.put(0, arguments, &self.kernels[part.start]) };
         let shift = address.get().wrapping_sub(start);
         packets[part].iter().map(move |&packet| {
             // By whole words, which the compiler copies better than fields.

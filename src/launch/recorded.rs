@@ -71,13 +71,11 @@ pub(crate) trait Recorded: Touches {
 
 /// The argument blocks of adjacent slots that the caller has reserved. They are adjacent too.
 pub(crate) trait Blocks {
-    /// `size` bytes from the start of the `nth` block, and where the device sees them.
+    /// Copies `arguments` to the start of the `nth` block, adds what depends on that place for the
+    /// `first` kernel that they are for, and returns where the device sees them.
     ///
     /// # Safety
     ///
-    /// They must lie within the blocks, and not be borrowed twice.
-    unsafe fn bytes<'b>(&self, nth: usize, size: usize) -> (&'b mut [u8], DeviceAddress);
-
-    /// The descriptor of their queue.
-    fn queue(&self) -> DeviceAddress;
+    /// They must fit the blocks from there on.
+    unsafe fn put(&self, nth: usize, arguments: &[u8], first: &Kernel) -> DeviceAddress;
 }

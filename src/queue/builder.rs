@@ -23,6 +23,7 @@ pub struct QueueBuilder {
     scratch_budget: Option<u64>,
     profiling: bool,
     resident: bool,
+    device_arguments: bool,
     interrupts: bool,
     policy: WaitPolicy,
 }
@@ -64,6 +65,7 @@ impl Agent {
             scratch_budget: None,
             profiling: false,
             resident: false,
+            device_arguments: false,
             interrupts: false,
             policy: WaitPolicy {
                 mode: Wait::Sleep,
@@ -153,6 +155,17 @@ impl QueueBuilder {
         self
     }
 
+    /// Keeps the arguments of launches and batches in the device's memory, where a kernel reads them
+    /// sooner than over the bus. Needs [`Feature::VisibleDeviceMemory`], and 512 bytes of that memory
+    /// for each slot. For a copy queue it changes nothing.
+    ///
+    /// Submitting still makes no syscall, but waits for one read over the bus. A single launch then
+    /// always [acquires](crate::Launch::acquire) against the whole system.
+    pub fn device_arguments(mut self, in_device_memory: bool) -> Self {
+        self.device_arguments = in_device_memory;
+        self
+    }
+
     /// Makes a queue for one thread at a time.
     ///
     /// # Errors
@@ -175,7 +188,10 @@ impl QueueBuilder {
 
     fn start(&self) -> Result<(QueueState, Producer<'static>)> {
         let (spec, options) = self.checked()?;
-        QueueState::new(&self.agent, &spec, options)
+        if self.device_arguments {
+            self.agent.backend_with(Feature::VisibleDeviceMemory)?;
+        }
+        QueueState::new(&self.agent, &spec, options, self.device_arguments)
     }
 
     /// Makes a copy queue. Needs [`Feature::CopyEngine`], and fails as [`build`](Self::build) does.

@@ -6,7 +6,7 @@ use super::state::QueueState;
 use crate::error::{Error, Result};
 use crate::launch::{Arguments, Kernel, Launch, LaunchResources};
 use crate::runtime::Completion;
-use aql_packets::{KernelDispatch, Packet};
+use aql_packets::{KernelDispatch, Packet, Scope};
 use aql_queue::PacketIndex;
 
 impl QueueState {
@@ -24,6 +24,9 @@ impl QueueState {
         let mut submitter = self.submitter(producer);
         let mut packet = kernel.check(self.agent, launch, arguments)?;
         packet.header = kernel.seeing_arguments(packet.header);
+        if self.arguments.are_on_device() {
+            packet.header = packet.header.with_acquire(Scope::System);
+        }
         self.owner.alive()?;
         if !self.is_ready_for(kernel.needs()) {
             self.admit(&mut submitter, kernel)?;
@@ -41,12 +44,21 @@ impl QueueState {
             #[inline(always)]
             |index| {
                 // SAFETY: the slot is ours, and the queue was found ready for the kernel.
-                let (block, kernarg) = unsafe { self.block(index, kernel.argument_size()) };
-                kernel.write_parameters(block, arguments);
-                if kernel.has_hidden_part() {
-                    kernel.write_hidden(block, launch);
-                    kernel.write_place(block, kernarg, self.descriptor);
-                }
+                let kernarg = unsafe {
+                    self.arguments.fill(
+                        &self.owner,
+                        index,
+                        kernel.argument_size(),
+                        #[inline(always)]
+                        |block, kernarg| {
+                            kernel.write_parameters(block, arguments);
+                            if kernel.has_hidden_part() {
+                                kernel.write_hidden(block, launch);
+                                kernel.write_place(block, kernarg, self.descriptor);
+                            }
+                        },
+                    )
+                };
                 KernelDispatch { kernarg, ..packet }.into()
             },
         )

@@ -1,5 +1,6 @@
 //! Queues. Each kind is a ring, and hands its work to the one sequence in `runtime/submit.rs`.
 
+mod arguments;
 mod builder;
 mod copy;
 mod exclusive;

@@ -3,11 +3,17 @@
 use super::packet_ring::PacketRing;
 use super::state::QueueState;
 use crate::error::{Error, Result};
-use crate::launch::{Blocks, Recorded};
+use crate::launch::{Blocks, Kernel, Recorded};
 use crate::runtime::{Completion, Label, Submitter};
 use aql_packets::{Barrier, DeviceAddress, KernelDispatch, Packet, Scope};
 use aql_queue::{PacketIndex, Reservation};
 use std::ops::Range;
+
+/// Ends a part whose last steps overlap. Later work acquires for itself.
+const CLOSING: Barrier = Barrier {
+    header: Barrier::DRAIN.header.with_acquire(Scope::None),
+    ..Barrier::DRAIN
+};
 
 /// Steps that are published together: at least one, and no more than fit the ring.
 struct Part<'w, W> {
@@ -47,13 +53,14 @@ struct BlocksFrom<'q>(&'q QueueState, PacketIndex);
 
 impl Blocks for BlocksFrom<'_> {
     #[inline(always)]
-    unsafe fn bytes<'b>(&self, nth: usize, size: usize) -> (&'b mut [u8], DeviceAddress) {
+    unsafe fn put(&self, nth: usize, arguments: &[u8], first: &Kernel) -> DeviceAddress {
+        let (queue, index) = (self.0, self.1.after(nth));
+        let write = |block: &mut [u8], address| {
+            block.copy_from_slice(arguments);
+            first.write_place(block, address, queue.descriptor);
+        };
         // SAFETY: the caller keeps to blocks that are reserved.
-        unsafe { self.0.block(self.1.after(nth), size) }
-    }
-
-    fn queue(&self) -> DeviceAddress {
-        self.0.descriptor
+        unsafe { (queue.arguments).fill(&queue.owner, index, arguments.len(), write) }
     }
 }
 
@@ -150,7 +157,7 @@ impl QueueState {
             step += count;
         }
         if part.needs_barrier() {
-            slots.push(Packet::from(Barrier::DRAIN).with_completion(signal));
+            slots.push(Packet::from(CLOSING).with_completion(signal));
         }
     }
 
@@ -176,7 +183,7 @@ impl QueueState {
         }
         if part.needs_barrier() {
             let index = slots.next_index();
-            slots.push(with_signal(index, Barrier::DRAIN.into(), Label::BARRIER));
+            slots.push(with_signal(index, CLOSING.into(), Label::BARRIER));
         }
     }
 

@@ -1,9 +1,9 @@
 //! What both kinds of AQL queue have: the device's queue, and what its kernels need of it.
 
+use super::arguments::ArgumentBlocks;
 use super::packet_ring::PacketRing;
-use crate::backend::{Dispatcher, QueueSpec, host_start};
+use crate::backend::{Dispatcher, QueueSpec};
 use crate::error::{Error, LaunchProblem, Result};
-use crate::kinds::MemoryKind;
 use crate::launch::{Kernel, Needs};
 use crate::runtime::{
     Agent, AgentId, Fetched, Submitter, Track, TrackOptions, TrackOwner, WaitPolicy,
@@ -11,9 +11,9 @@ use crate::runtime::{
 use crate::signal::Signal;
 use crate::sync::{AtomicU64, Ordering};
 use aql_packets::{Barrier, DeviceAddress};
-use aql_queue::{ArgumentPool, PacketIndex, Producer, RingMemory};
+use aql_queue::{Producer, RingMemory};
+use std::fmt;
 use std::sync::Arc;
-use std::{fmt, slice};
 
 /// Room for 256 bytes of a kernel's own arguments and as many hidden ones.
 const FIRST_BLOCK_SIZE: usize = 512;
@@ -22,7 +22,7 @@ const FIRST_BLOCK_SIZE: usize = 512;
 pub(super) struct QueueState {
     pub(super) agent: AgentId,
     pub(super) descriptor: DeviceAddress,
-    arguments: ArgumentPool,
+    pub(super) arguments: ArgumentBlocks,
     private_size: u32,
     pub(super) is_resident: bool,
     /// The queue's caches are known to hold nothing stale for code of this epoch or an earlier one.
@@ -36,6 +36,7 @@ impl QueueState {
         agent: &Agent,
         spec: &QueueSpec,
         options: TrackOptions,
+        device_arguments: bool,
     ) -> Result<(Self, Producer<'static>)> {
         let dispatcher = agent.backend()?.create_queue(spec)?;
         let (engine, published) = (dispatcher.clone(), dispatcher.ring().write_index_word());
@@ -46,7 +47,7 @@ impl QueueState {
         let state = Self {
             agent: agent.id(),
             descriptor: dispatcher.descriptor(),
-            arguments: argument_pool(&mut owner, FIRST_BLOCK_SIZE)?,
+            arguments: ArgumentBlocks::new(&mut owner, FIRST_BLOCK_SIZE, device_arguments)?,
             private_size: spec.private_size,
             is_resident: spec.resident,
             code_epoch: AtomicU64::new(dispatcher.invalidation().map_or(u64::MAX, |_| 0)),
@@ -177,27 +178,10 @@ impl QueueState {
         }
         if kernel.argument_size() > self.arguments.block_size() {
             let block_size = kernel.argument_size().next_multiple_of(256);
-            self.arguments = argument_pool(&mut self.owner, block_size)?;
+            let on_device = self.arguments.are_on_device();
+            self.arguments = ArgumentBlocks::new(&mut self.owner, block_size, on_device)?;
         }
         Ok(())
-    }
-
-    /// `size` bytes from the start of the argument block of `index`, and where the device sees them.
-    ///
-    /// # Safety
-    ///
-    /// They must lie in the blocks of slots that the caller has reserved before the timeline's bound
-    /// and not yet published, without passing the ring's end.
-    #[inline(always)]
-    pub(super) unsafe fn block<'b>(
-        &self,
-        index: PacketIndex,
-        size: usize,
-    ) -> (&'b mut [u8], DeviceAddress) {
-        let (host, device) = self.arguments.block(index);
-        // SAFETY: the blocks are initialised, their last users have finished, and the
-        // reservation keeps out other threads.
-        (unsafe { slice::from_raw_parts_mut(host, size) }, device)
     }
 
     /// Writes the queue's `Debug` form, under the name of its type.
@@ -208,17 +192,4 @@ impl QueueState {
             .field("timeline", self.track())
             .finish()
     }
-}
-
-/// A new pool, whose memory replaces any that the idle queue had before.
-fn argument_pool(owner: &mut TrackOwner, block_size: usize) -> Result<ArgumentPool> {
-    let (agent, capacity) = (owner.track().agent(), owner.track().capacity());
-    let memory = agent.allocate(block_size * capacity.get(), MemoryKind::Host)?;
-    let start = host_start(&*memory)?;
-    // Touch every page now. A first touch is a page fault, which would enter the kernel in a launch.
-    // SAFETY: the memory is new and this large.
-    unsafe { start.write_bytes(0, block_size * capacity.get()) };
-    let pool = ArgumentPool::new(start, memory.address(), block_size, capacity);
-    owner.keep_arguments(memory);
-    Ok(pool)
 }

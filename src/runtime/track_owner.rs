@@ -73,6 +73,11 @@ impl TrackOwner {
         self.arguments = Some(memory);
     }
 
+    /// What [`keep_arguments`](Self::keep_arguments) was last given.
+    pub(crate) fn arguments(&self) -> Option<&dyn Memory> {
+        self.arguments.as_deref()
+    }
+
     /// Waits for the queue's work for as long as it makes progress, and then ends the queue. Returns
     /// why some of the work never finished, if that is so. A second call does nothing.
     ///

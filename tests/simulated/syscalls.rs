@@ -92,3 +92,23 @@ fn an_ioctl_planted_in_the_hot_loop_is_caught() {
     let outcome = Sim::new(Gpu::Gfx942).test(body);
     assert!(outcome.assert_clean().report().calls["GET_VERSION"] > 50);
 }
+
+#[test]
+fn device_arguments_take_no_syscall() {
+    let outcome = Sim::new(Gpu::Gfx942).test(|_| {
+        let (agent, module) = crate::open();
+        let options = agent.queue_builder().device_arguments(true);
+        let (mut queue, count) = (options.build().unwrap(), module.kernel("count").unwrap());
+        let (mut counter, mut batch) = (agent.buffer::<u32>(1).unwrap(), agent.batch());
+        batch.push(&count, ONE, (&mut counter,)).unwrap();
+        // SAFETY: the kernel adds 1 to the counter.
+        let submitted = forbid(|| unsafe {
+            queue
+                .launch(&count, ONE, (&mut counter,))
+                .and_then(|_| queue.submit(&batch))
+        });
+        submitted.unwrap().unwrap();
+        assert_eq!(counter.to_vec().unwrap(), [2]);
+    });
+    outcome.assert_clean();
+}

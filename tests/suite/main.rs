@@ -7,7 +7,7 @@
 //! | Modules | Need |
 //! |---|---|
 //! | `packets`, `waiting` | barrier packets and the empty kernel |
-//! | `kernels`, `launches`, `bad_input`, `batches`, `graphs`, `queues`, `tracking` | kernels that compute |
+//! | `kernels`, `launches`, `bad_input`, `batches`, `device_arguments`, `graphs`, `queues`, `tracking` | kernels that compute |
 //! | `syscalls` | those, and seccomp. `AQL_TEST_LAUNCHES` lowers its million launches |
 //! | `closing`, `independence`, `random`, `data_path` | those, a copy engine and host import. `data_path::simulated` brings its own machines |
 //! | `faults` | a device that reports faults. Each test has a process of its own |
@@ -23,6 +23,7 @@ mod batches;
 mod closing;
 mod cpu;
 mod data_path;
+mod device_arguments;
 mod faults;
 mod graphs;
 mod host;

@@ -43,6 +43,15 @@ impl Transfer<'_> {
         }
     }
 
+    /// The last byte that it puts in the memory, if it puts any.
+    fn last_written(&self) -> Option<u8> {
+        match self {
+            Self::Read(_) => None,
+            Self::Write(bytes) => bytes.last().copied(),
+            Self::Clear(_) => Some(0),
+        }
+    }
+
     /// Does `part` of the transfer with the CPU.
     ///
     /// # Safety
@@ -134,8 +143,11 @@ impl Memory {
         // SAFETY: the caller's promise covers the range, and so its last byte.
         unsafe {
             transfer.by_cpu(0..count, host.add(offset));
-            if self.kind != MemoryKind::Host && !reading {
-                flush_writes(host.add(offset + count - 1));
+            if let Some(value) = transfer
+                .last_written()
+                .filter(|_| self.kind != MemoryKind::Host)
+            {
+                flush_writes(host.add(offset + count - 1), value);
             }
         }
         Ok(())
@@ -162,16 +174,17 @@ fn no_engine(error: &Error) -> bool {
     error.kind() == ErrorKind::Unsupported || (error.kind() == ErrorKind::Exhausted && creating)
 }
 
-/// Pushes write-combined stores through to VRAM: PCIe lets no read pass an earlier write.
+/// Pushes write-combined stores through to VRAM: PCIe lets no read pass an earlier write. These are
+/// the steps that HIP takes after it has written a kernel's arguments there.
 ///
 /// # Safety
 ///
-/// `last` must be the last byte that this thread has just written.
-unsafe fn flush_writes(last: NonNull<u8>) {
+/// `last` must be the last byte that this thread has just written, as `value`.
+unsafe fn flush_writes(last: NonNull<u8>, value: u8) {
     fence::stores();
     // SAFETY: the caller's promise.
     unsafe {
-        last.write_volatile(last.read_volatile());
+        last.write_volatile(value);
         fence::all();
         last.read_volatile();
     }

@@ -85,12 +85,12 @@ impl Kernel {
 
     /// Whether its arguments can be copied as they are, to any multiple of `align`.
     pub(in crate::launch) fn packs_at(&self, align: usize) -> bool {
-        self.0.spec.argument_align as usize <= align && !self.depends_on_place()
+        self.0.spec.argument_align as usize <= align && !self.depends_on_place(true)
     }
 
-    /// Whether [`write_place`](Self::write_place) has anything to write.
-    pub(crate) fn depends_on_place(&self) -> bool {
-        (self.0.spec.hidden.as_ref()).is_some_and(|hidden| hidden.depends_on_place())
+    /// Whether [`write_place`](Self::write_place) has anything to write, for a launch of this kind.
+    pub(crate) fn depends_on_place(&self, is_cooperative: bool) -> bool {
+        (self.0.spec.hidden.as_ref()).is_some_and(|hidden| hidden.depends_on_place(is_cooperative))
     }
 
     /// Where its last parameter ends.
