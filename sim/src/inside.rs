@@ -87,6 +87,14 @@ impl Inside {
         self.ask(Request::Report)
     }
 
+    /// Runs `work`, and marks it as one of the [stretches](Outcome::stretches) of the trace.
+    pub fn stretch<T>(self, work: impl FnOnce() -> T) -> T {
+        self.ask(Request::Mark);
+        let result = work();
+        self.ask(Request::Mark);
+        result
+    }
+
     /// Stops the GPUs where they are. Their thread sleeps, and touches no memory.
     pub fn pause(self) {
         self.ask(Request::Pause);

@@ -23,6 +23,7 @@ mod machine;
 mod outcome;
 mod profile;
 mod run;
+mod stretch;
 mod sysfs;
 
 pub use inside::Inside;
@@ -33,3 +34,4 @@ pub use kfd_sim_protocol::{
 pub use machine::Sim;
 pub use outcome::Outcome;
 pub use profile::Gpu;
+pub use stretch::{Demand, Fence};

@@ -80,6 +80,12 @@ impl Sim {
         self
     }
 
+    /// Broken firmware: a packet's system-scope acquire does no more than an agent-scope one.
+    pub fn narrow_acquires(mut self) -> Self {
+        self.config.narrow_acquires = true;
+        self
+    }
+
     /// Has GET_VERSION report this minor version. Nothing else changes.
     pub fn claim_minor(mut self, minor: u32) -> Self {
         self.config.claimed_minor = Some(minor);

@@ -1,5 +1,7 @@
 //! The AMD back end on the simulator, whose rules come from the Linux driver's source.
 
+mod needed_fences;
+mod plans;
 mod profiles;
 mod services;
 mod syscalls;

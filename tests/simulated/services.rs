@@ -108,6 +108,28 @@ fn threads() -> usize {
 }
 
 #[test]
+fn steps_of_a_graph_print_in_the_order_recorded() {
+    simulated(|_| {
+        let mut rig = Rig::new();
+        let (print, mut graph) = (rig.module.kernel("print").unwrap(), rig.agent.graph());
+        for number in 0..3 {
+            let message = printf_message(false, "%d ", &[number]);
+            let words = rig.agent.buffer_from(&message).unwrap();
+            let mut result = rig.agent.buffer::<i64>(1).unwrap();
+            let arguments = (&words, &mut result, message.len() as u32, 0u32);
+            graph.launch(&print, Grid::SINGLE, arguments).unwrap();
+        }
+        let plan = graph.compile().unwrap();
+        assert_eq!(plan.graphviz().to_string().matches("subgraph").count(), 3);
+        for _ in 0..2 {
+            // SAFETY: each step reads its message, and writes one result.
+            unsafe { rig.queue.run(&plan) }.unwrap().wait().unwrap();
+            assert_eq!(rig.printed(), "0 1 2 ");
+        }
+    });
+}
+
+#[test]
 fn output_is_complete_when_the_wait_returns() {
     for interface in Interface::ALL {
         let outcome = Sim::new(Gpu::Gfx90a).interface(interface).test(|_| {

@@ -240,6 +240,7 @@ impl Process {
     pub(crate) fn control(&mut self, request: Request) -> Report {
         match request {
             Request::Report => {}
+            Request::Mark => crate::log::trace(|| kfd_sim_protocol::Trace::Mark),
             Request::Pause => self.mood.paused = true,
             Request::Resume => (self.mood.paused, self.mood.hung) = (false, false),
             Request::Processor(processor) => self.mood.processor = processor,

@@ -83,6 +83,8 @@ pub struct Config {
     pub calm: bool,
     /// Firmware reads a signal's mailbox as the kernel starts, and not as it completes.
     pub early_mailbox: bool,
+    /// A packet's system-scope acquire does no more than an agent-scope one.
+    pub narrow_acquires: bool,
     /// The minor version that GET_VERSION reports, if not the interface's own.
     pub claimed_minor: Option<u32>,
     /// Record a [`Trace`](crate::Trace).
@@ -108,6 +110,8 @@ pub struct Config {
 pub enum Request {
     /// Nothing but the report.
     Report,
+    /// Put a [`Mark`](crate::Trace::Mark) in the trace.
+    Mark,
     /// Stop reading packets.
     Pause,
     /// End a pause or a hang.

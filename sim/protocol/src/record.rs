@@ -213,6 +213,8 @@ pub struct QueueArgs {
 pub enum Trace {
     /// An open, ioctl or mmap of a device node; `errno` is 0 on success.
     Call { name: String, errno: i32 },
+    /// The program marked the start or the end of a stretch.
+    Mark,
     /// A buffer was allocated.
     Alloc {
         gpu_id: u32,

@@ -3,6 +3,7 @@
 //! `ROCR_PREFIX` is the folder that holds ROCr's and HIP's `lib` and ROCr's `include`.
 
 mod differential;
+mod graphs;
 
 use std::env;
 use std::path::PathBuf;
@@ -52,28 +53,34 @@ impl Client {
         outcome
     }
 
+    /// Puts our kernels for `gpu` in the client's folder, and gives the file's name.
+    fn kernels_for(&self, gpu: Gpu) -> String {
+        let name = gpu.to_string();
+        let unbundled = Command::new("clang-offload-bundler-22")
+            .current_dir(&self.0)
+            .args([
+                "--unbundle",
+                "--type=o",
+                "--input",
+                KERNELS,
+                "--output",
+                &name,
+            ])
+            .arg(format!("--targets=hipv4-amdgcn-amd-amdhsa--{gpu}"))
+            .status();
+        assert!(
+            unbundled
+                .expect("cannot run clang-offload-bundler-22")
+                .success()
+        );
+        name
+    }
+
     /// Runs the client with our kernels for a last argument, on both GPUs that ROCr knows and
     /// that execute code.
     fn assert_prints(&self, machine: fn(Gpu) -> Sim, arguments: &[&str], expected: &str) {
         for gpu in [Gpu::Gfx90a, Gpu::Gfx942] {
-            let name = gpu.to_string();
-            let unbundled = Command::new("clang-offload-bundler-22")
-                .current_dir(&self.0)
-                .args([
-                    "--unbundle",
-                    "--type=o",
-                    "--input",
-                    KERNELS,
-                    "--output",
-                    &name,
-                ])
-                .arg(format!("--targets=hipv4-amdgcn-amd-amdhsa--{gpu}"))
-                .status();
-            assert!(
-                unbundled
-                    .expect("cannot run clang-offload-bundler-22")
-                    .success()
-            );
+            let name = self.kernels_for(gpu);
             let outcome = self.run(&machine(gpu), &[arguments, &[&name]].concat());
             assert!(outcome.stdout == expected, "{outcome}");
         }

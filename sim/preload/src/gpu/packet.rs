@@ -50,7 +50,10 @@ impl Packet {
     }
 
     pub(super) fn acquire(&self) -> Scope {
-        self.scope(1)
+        match self.scope(1) {
+            Scope::System if crate::log::CONFIG.narrow_acquires => Scope::Agent,
+            scope => scope,
+        }
     }
 
     pub(super) fn release(&self) -> Scope {

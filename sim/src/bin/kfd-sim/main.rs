@@ -25,6 +25,7 @@ The machine:
   --seed N                seeds overlap, lag and spurious wake-ups
   --calm                  has none of them
   --early-mailbox         firmware reads a mailbox as the kernel starts, not as it ends
+  --narrow-acquires       firmware takes a system-scope acquire for an agent-scope one
   --claim-minor N         GET_VERSION reports interface 1.N
   --processor MODE        execute (the default), check (runs no kernel) or drain (checks nothing)
 
@@ -136,6 +137,7 @@ fn parse() -> Result<Option<Options>> {
             Long("no-atomics") => sim = sim.no_atomics(),
             Long("calm") => sim = sim.calm(),
             Long("early-mailbox") => sim = sim.early_mailbox(),
+            Long("narrow-acquires") => sim = sim.narrow_acquires(),
             Long("owned") => sim = sim.owned(),
             Long("report") => report = Some(parser.value()?.into()),
             Long("trace") => (trace, sim) = (Some(parser.value()?.into()), sim.trace()),
