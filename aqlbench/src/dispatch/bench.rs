@@ -115,6 +115,7 @@ impl<'a> Bench<'a> {
             .global
             .queue_of(self.agent, self.queue_kind())
             .capacity(RING_SLOTS)
+            .device_arguments(point.device_arguments == Switch::On)
             .wait(point.wait.into())
             .wait_when_full(true);
         let options = self.user.iter().fold(options, |all, user| user.queue(all));

@@ -64,6 +64,7 @@ pub(crate) struct Point {
     pub(crate) wait: WaitMode,
     pub(crate) fence: Fence,
     pub(crate) barrier: Switch,
+    pub(crate) device_arguments: Switch,
     #[serde(serialize_with = "as_text")]
     pub(crate) idle: Duration,
     pub(crate) until: Until,
@@ -81,6 +82,7 @@ impl Default for Point {
             wait: WaitMode::Spin,
             fence: Fence::System,
             barrier: Switch::On,
+            device_arguments: Switch::Off,
             idle: Duration::ZERO,
             until: Until::Last,
         }
@@ -107,6 +109,7 @@ pub(super) enum Axis {
     Wait,
     Fence,
     Barrier,
+    DeviceArguments,
     Idle,
     Until,
     All,
@@ -131,6 +134,9 @@ pub(super) struct Axes {
     /// Whether each dispatch waits for the one before [default: on]
     #[arg(long, value_delimiter = ',')]
     barrier: Vec<Switch>,
+    /// Whether arguments are in the device's memory. `--sweep all` leaves this out [default: off]
+    #[arg(long, value_delimiter = ',')]
+    device_arguments: Vec<Switch>,
     /// Vary these one at a time, over their usual values
     #[arg(long, value_name = "AXIS,...", value_delimiter = ',')]
     pub(super) sweep: Vec<Axis>,
@@ -180,6 +186,7 @@ impl Axes {
             Axis::Wait => fill(&mut axes.wait, WaitMode::value_variants()),
             Axis::Fence => fill(&mut axes.fence, Fence::value_variants()),
             Axis::Barrier => fill(&mut axes.barrier, Switch::value_variants()),
+            Axis::DeviceArguments => fill(&mut axes.device_arguments, &[Switch::Off, Switch::On]),
             Axis::Idle => {
                 fill(
                     &mut axes.idle,
@@ -220,6 +227,14 @@ impl Axes {
             barrier,
             ..rest
         });
+        cross(
+            &mut points,
+            &self.device_arguments,
+            |rest, device_arguments| Point {
+                device_arguments,
+                ..rest
+            },
+        );
         cross(&mut points, &self.idle, |rest, idle| Point { idle, ..rest });
         cross(&mut points, &self.until, |rest, until| Point {
             until,

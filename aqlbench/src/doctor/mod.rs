@@ -5,6 +5,7 @@
 
 mod assumptions;
 mod facts;
+mod fences;
 mod message;
 mod nvidia;
 mod patient;

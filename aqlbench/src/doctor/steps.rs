@@ -10,7 +10,7 @@ use aql_kfd::Ioctl;
 
 use super::message::{Message, Status, send};
 use super::patient::{self, Patient, Verdict, kernel, passed, verify};
-use super::{assumptions, facts, nvidia};
+use super::{assumptions, facts, fences, nvidia};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Grade {
@@ -52,6 +52,8 @@ const AMD: &[Step] = &[
     step("code-reload",    Grade::Independent, assumptions::code_reload),
     step("address-reuse",  Grade::Independent, assumptions::address_reuse),
     step("visible-memory", Grade::Independent, assumptions::visible_memory),
+    step("vram-arguments", Grade::Independent, fences::vram_arguments),
+    step("graph-fences",   Grade::Independent, fences::graph),
     step("few-waves",      Grade::Independent, assumptions::few_waves),
     step("printf",         Grade::Independent, super::services::printf),
     step("trap",           Grade::Risky,       trap),
@@ -71,6 +73,7 @@ const NVIDIA: &[Step] = &[
     step("copy-engine",    Grade::Independent, copy_engine),
     step("import",         Grade::Independent, import),
     step("timestamps",     Grade::Independent, timestamps),
+    step("graph-fences",   Grade::Independent, fences::graph),
     step("resident-queue", Grade::Independent, resident_queue),
     step("trap",           Grade::Risky,       trap),
     step("page-fault",     Grade::Risky,       page_fault),

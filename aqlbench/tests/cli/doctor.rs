@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use kfd_sim::{Gpu, Interface, Processor, Sim, Trouble};
+use kfd_sim::{Gpu, Interface, Processor, Rule, Sim, Trouble};
 use serde_json::{Value, json};
 
 use crate::Shell;
@@ -121,6 +121,20 @@ fn firmware_that_misses_a_late_mailbox_is_found_out() {
 }
 
 #[test]
+fn firmware_whose_acquires_leave_stale_data_is_found_out() {
+    let sim = machine().narrow_acquires().waive(Rule::Fence);
+    let report = report(&sim, "", 1);
+    let failed = steps(&report, "failed");
+    for (name, detail) in [("graph-fences", "run 2"), ("vram-arguments", "element ")] {
+        let step = failed.iter().find(|step| step["name"] == name);
+        assert!(
+            step.is_some_and(|it| it["detail"].to_string().contains(detail)),
+            "{name}: {report:#}"
+        );
+    }
+}
+
+#[test]
 fn wrong_answers_fail_their_steps_and_the_rest_still_run() {
     let report = report(&machine().processor(Processor::Check), "", 1);
     let failed = names(&report, "failed");
@@ -131,6 +145,8 @@ fn wrong_answers_fail_their_steps_and_the_rest_still_run() {
         "copy-engine",
         "code-reload",
         "visible-memory",
+        "vram-arguments",
+        "graph-fences",
         "few-waves",
         "printf",
     ] {

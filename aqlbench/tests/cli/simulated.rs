@@ -36,6 +36,26 @@ fn every_sweep_keeps_the_rules() {
 }
 
 #[test]
+fn arguments_can_be_swept_into_vram() {
+    let line = "throughput --sweep device-arguments --dispatches 6 --warmup 0";
+    let report = json(&Sim::new(Gpu::Gfx942), line);
+    assert_eq!(
+        column(&report["rows"], "name"),
+        ["throughput", "throughput/device_arguments=on"]
+    );
+    let shell = Shell::new();
+    let mut command = shell.command(&format!("{line} --agent amd"));
+    let outcome = Sim::new(Gpu::Gfx90a)
+        .small_bar()
+        .output(&mut command)
+        .unwrap();
+    assert!(
+        !outcome.status.success() && outcome.stderr.contains("BAR"),
+        "{outcome}"
+    );
+}
+
+#[test]
 fn an_open_gpu_has_both_its_node_and_its_capabilities() {
     let gpu = &json(&Sim::new(Gpu::Gfx1201), "devices")["agents"][0];
     assert_eq!([&gpu["kind"], &gpu["target"]], ["amd", "gfx1201"]);
