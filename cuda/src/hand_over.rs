@@ -24,11 +24,18 @@ const CU_STREAM_CAPTURE_STATUS_NONE: u32 = 0;
 #[derive(Debug)]
 pub(crate) struct HandOvers {
     context: Arc<Context>,
-    /// For each run of packets on the queue's stream, oldest first: the host's address of the signal
-    /// that it completes, and the event behind it.
-    runs: Mutex<VecDeque<(Option<usize>, Handle)>>,
+    runs: Mutex<Runs>,
     /// For marking other streams.
     events: Mutex<Events>,
+}
+
+/// The runs of packets on the queue's stream, oldest first.
+#[derive(Debug, Default)]
+struct Runs {
+    /// The host's address of each signal that they complete, with the event behind its run.
+    signals: VecDeque<(usize, Handle)>,
+    /// How many of those each run has.
+    lengths: VecDeque<usize>,
 }
 
 #[derive(Debug, Default)]
@@ -117,14 +124,18 @@ impl HandOvers {
         Ok(())
     }
 
-    pub(crate) fn add_run(&self, signal: Option<usize>, event: Handle) {
-        lock(&self.runs).push_back((signal, event));
+    pub(crate) fn add_run(&self, completed: impl Iterator<Item = usize>, event: Handle) {
+        let Runs { signals, lengths } = &mut *lock(&self.runs);
+        let before = signals.len();
+        signals.extend(completed.map(|signal| (signal, event)));
+        lengths.push_back(signals.len() - before);
     }
 
     /// Forgets the oldest runs, before their signals are completed and their events used again.
     pub(crate) fn remove_runs(&self, count: usize) {
         if count > 0 {
-            lock(&self.runs).drain(..count);
+            let Runs { signals, lengths } = &mut *lock(&self.runs);
+            signals.drain(..lengths.drain(..count).sum::<usize>());
         }
     }
 
@@ -140,8 +151,8 @@ impl HandOvers {
         signal: &Signal,
     ) -> Result<bool, Error> {
         let runs = lock(&self.runs);
-        let wanted = Some(ptr::from_ref(signal).addr());
-        let Some((_, event)) = runs.iter().rfind(|(signal, _)| *signal == wanted) else {
+        let wanted = ptr::from_ref(signal).addr();
+        let Some((_, event)) = runs.signals.iter().rfind(|(signal, _)| *signal == wanted) else {
             return Ok(false);
         };
         let driver = gpu.enter()?;

@@ -70,6 +70,9 @@ pub(crate) struct Function {
     /// Whether it may let the kernel after it start before it has ended.
     pub(crate) may_trigger: bool,
     pub(crate) may_print: bool,
+    pub(crate) may_poll: bool,
+    /// The most work-items of a launch that has ended quickly, since the last that may not have.
+    pub(crate) brief_items: AtomicU64,
     pub(crate) may_use_globals: bool,
     /// Its file, if it can have a form for graphs.
     pub(crate) step_source: Option<Arc<str>>,
@@ -157,6 +160,8 @@ impl Function {
                 waits: false,
                 may_trigger: true,
                 may_print: true,
+                may_poll: true,
+                brief_items: AtomicU64::new(0),
                 may_use_globals: true,
                 step_source: None,
                 step_form: OnceLock::new(),

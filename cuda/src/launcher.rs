@@ -1,9 +1,7 @@
 //! The packet processor of a default queue: a host thread that hands each packet to the driver.
 //!
-//! Everything goes to one stream, in order. The stream writes no signal, which would cost the GPU
-//! 2 µs each time. Instead one event follows each *run* of packets, and this thread completes the run
-//! when the event has passed. A packet with a signal ends its run, so it completes whatever follows
-//! it. Slots are freed with their run, so the read index shows how far the GPU has got.
+//! Everything goes to one stream, in order, and completes in [runs](crate::runs). Slots are freed with
+//! their run, so the read index shows how far the GPU has got.
 //!
 //! Barrier packets are waited for here and never in the stream, where a wait would hold one of the
 //! GPU's few connections to the host.
@@ -15,12 +13,12 @@ use crate::driver::{
 use crate::error::{Error, Fault};
 use crate::kernel::Kernel;
 use crate::ptx::prologue::GridParameter;
+use crate::runs::{self, Runs, Started};
 use crate::serve::{Place, Served};
 use crate::work::{Signal, Work};
 use crate::{graph, shape, transfer};
 use aql_packets::{DeviceAddress, KernelDispatch, SignalBlock};
 use aql_queue::Consumer;
-use std::collections::VecDeque;
 use std::ffi::c_void;
 use std::mem::{self, offset_of};
 use std::ptr;
@@ -32,8 +30,6 @@ const CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 const MOST_IN_FLIGHT: usize = 256;
 /// How many packets are started between looks at those that may have finished.
 const BURST: usize = 16;
-/// The most packets in a run.
-const LONGEST_RUN: usize = 8;
 /// The driver has 8 connections to the GPU. A stream with work behind a running kernel holds one,
 /// and with all held, every other stream waits. So only this many queues run ahead at a time; the
 /// rest start each packet when the last has finished. That leaves two for other code.
@@ -45,9 +41,7 @@ pub(crate) fn serve(queue: &Served, driver: &Current<'_>, ring: Consumer<'_>) ->
         queue,
         driver,
         ring,
-        started: 0,
-        in_flight: VecDeque::new(),
-        open_run: Run::default(),
+        runs: Runs::default(),
         spare_events: Vec::new(),
         connection: None,
         last_may_trigger: false,
@@ -62,7 +56,7 @@ pub(crate) fn serve(queue: &Served, driver: &Current<'_>, ring: Consumer<'_>) ->
         // SAFETY: the stream is live. A failure can leave work on it that no event follows.
         let is_idle =
             || finished(unsafe { driver.cuStreamQuery(queue.stream.handle) }) != Ok(false);
-        Ok((launcher.in_flight.is_empty() && is_idle()).then_some(()))
+        Ok((launcher.runs.ended.is_empty() && is_idle()).then_some(()))
     })?;
     served
 }
@@ -71,11 +65,7 @@ struct Launcher<'q> {
     queue: &'q Served,
     driver: &'q Current<'q>,
     ring: Consumer<'q>,
-    /// How many packets have been started and still have their slots.
-    started: usize,
-    /// The runs that have ended, each with its event.
-    in_flight: VecDeque<(Run, Handle)>,
-    open_run: Run,
+    runs: Runs,
     spare_events: Vec<Handle>,
     connection: Option<Place>,
     /// Whether the last kernel may let the next start before it has ended.
@@ -89,20 +79,11 @@ struct Launcher<'q> {
     pointers: Vec<*mut c_void>,
 }
 
-/// Packets that are on the stream, and complete together.
-#[derive(Default)]
-struct Run {
-    packets: usize,
-    /// That of the last.
-    signal: Option<Signal>,
-    may_print: bool,
-}
-
 impl Launcher<'_> {
     fn take_packets(&mut self) -> Result<(), Fault> {
         let queue = self.queue;
         while !queue.is_stopping() {
-            queue.wait_for(self.started > 0, || {
+            queue.wait_for(self.runs.started() > 0, || {
                 let mut started = 0;
                 while started < BURST && self.start_next()? {
                     started += 1;
@@ -117,7 +98,7 @@ impl Launcher<'_> {
 
     /// Starts the next packet, if there is one and it can start.
     fn start_next(&mut self) -> Result<bool, Fault> {
-        let next = self.ring.peek_ahead(self.started);
+        let next = self.ring.peek_ahead(self.runs.started());
         let Some(packet) = next.filter(|_| self.has_room()) else {
             return Ok(false);
         };
@@ -126,12 +107,12 @@ impl Launcher<'_> {
         let timed = Some(packet.completion()).filter(|_| self.queue.timestamps && signal.is_some());
         match &work {
             Work::Barrier(dependencies) if !dependencies.are_met() => return Ok(false),
-            Work::Barrier(_) if self.started == 0 && timed.is_none() => {
+            Work::Barrier(_) if self.runs.started() == 0 && timed.is_none() => {
                 self.ring.pop();
                 signal.into_iter().for_each(Signal::complete);
                 return Ok(true);
             }
-            Work::Timed(..) if self.started > 0 => return Ok(false),
+            Work::Timed(..) if self.runs.started() > 0 => return Ok(false),
             Work::Timed(graph, step) => {
                 let times = self.time_step(graph, step)?;
                 self.ring.pop();
@@ -141,13 +122,18 @@ impl Launcher<'_> {
                 }
                 return Ok(true);
             }
-            Work::Kernel(kernel, _) => self.open_run.may_print |= kernel.0.may_print,
-            Work::Graph(graph, _) => self.open_run.may_print |= graph.may_print,
             _ => {}
         }
         let Some(arguments) = self.arguments(&work)? else {
             return Ok(false);
         };
+        let is_brief = match &work {
+            Work::Kernel(kernel, dispatch) => runs::is_brief(kernel, shape::items(dispatch)),
+            _ => false,
+        };
+        if self.runs.must_end(is_brief) {
+            self.end_run()?;
+        }
         self.stamp(timed, offset_of!(SignalBlock, start))?;
         let enqueued = self.enqueue(&work, arguments);
         enqueued.map_err(|error| self.queue.fault_of(self.driver, error))?;
@@ -156,12 +142,16 @@ impl Launcher<'_> {
             self.wait_for_stream()?;
         }
         self.stamp(timed, offset_of!(SignalBlock, end))?;
-        self.started += 1;
-        self.open_run.packets += 1;
-        self.open_run.signal = signal;
-        if signal.is_some() || self.open_run.packets == LONGEST_RUN {
-            self.end_run()?;
-        }
+        let (may_print, kernel) = match work {
+            Work::Kernel(kernel, it) => (kernel.0.may_print, Some((kernel, shape::items(&it)))),
+            Work::Graph(graph, _) => (graph.may_print, None),
+            _ => (false, None),
+        };
+        self.runs.push(Started {
+            signal,
+            kernel,
+            may_print,
+        });
         Ok(true)
     }
 
@@ -187,7 +177,7 @@ impl Launcher<'_> {
     }
 
     fn has_room(&mut self) -> bool {
-        self.started == 0 || self.has_connection() && self.started < MOST_IN_FLIGHT
+        self.runs.started() == 0 || self.has_connection() && self.runs.started() < MOST_IN_FLIGHT
     }
 
     /// Takes a connection, if the queue has none and one is free.
@@ -211,16 +201,15 @@ impl Launcher<'_> {
 
     /// Puts an event behind the open run, unless that is empty.
     fn end_run(&mut self) -> Result<(), Fault> {
-        if self.open_run.packets == 0 {
+        if self.runs.open().len() == 0 {
             return Ok(());
         }
         let event = self.record_event();
         let event = event.map_err(|error| self.queue.fault_of(self.driver, error))?;
-        let signal = self.open_run.signal.map(Signal::address);
-        self.queue.hand_overs.add_run(signal, event);
-        self.in_flight
-            .push_back((mem::take(&mut self.open_run), event));
+        let signals = self.runs.open().filter_map(|packet| packet.signal);
+        (self.queue.hand_overs).add_run(signals.map(Signal::address), event);
         self.progress_at = Instant::now();
+        self.runs.end(event, self.progress_at);
         Ok(())
     }
 
@@ -299,7 +288,7 @@ impl Launcher<'_> {
         if let Some(pointer) = self.queue.services.heap.host_pointer(address, bytes) {
             return Ok(Some(pointer.as_ptr()));
         }
-        if self.started > 0 {
+        if self.runs.started() > 0 {
             return Ok(None);
         }
         self.staged.resize(bytes, 0);
@@ -360,7 +349,7 @@ impl Launcher<'_> {
 
     /// Completes the packets that have finished, and says whether there were any.
     fn complete_finished(&mut self) -> Result<bool, Fault> {
-        if self.in_flight.is_empty() {
+        if self.runs.ended.is_empty() {
             return Ok(false);
         }
         // Each look takes a lock that every launch in the process needs, so they grow rarer.
@@ -370,30 +359,22 @@ impl Launcher<'_> {
         }
         self.looked_at = now;
         let (driver, mut failure) = (self.driver, None);
-        let count = self.in_flight.partition_point(|&(_, event)| {
+        let count = self.runs.ended.partition_point(|run| {
             // SAFETY: the event is live.
-            let answer = finished(unsafe { driver.cuEventQuery(event) });
+            let answer = finished(unsafe { driver.cuEventQuery(run.event) });
             answer.map_err(|error| failure = Some(error)) == Ok(true)
         });
-        if let Some(&(_, event)) = self
-            .in_flight
-            .range(..count)
-            .rfind(|(run, _)| run.may_print)
-        {
+        if let Some(run) = self.runs.ended.range(..count).rfind(|run| run.may_print) {
             // SAFETY: likewise. It returns at once, having written out what kernels printed.
-            let _ = unsafe { driver.cuEventSynchronize(event) };
+            let _ = unsafe { driver.cuEventSynchronize(run.event) };
         }
         self.queue.hand_overs.remove_runs(count);
-        for (run, event) in self.in_flight.drain(..count) {
-            for _ in 0..run.packets {
-                self.ring.pop();
-            }
-            self.started -= run.packets;
-            run.signal.into_iter().for_each(Signal::complete);
-            self.spare_events.push(event);
+        (self.runs).finish(count, now, &mut self.spare_events, |signal| {
+            self.ring.pop();
+            signal.into_iter().for_each(Signal::complete);
             self.progress_at = now;
-        }
-        if self.in_flight.is_empty() {
+        });
+        if self.runs.ended.is_empty() {
             self.connection = None;
         }
         failure.map_or(Ok(count > 0), |error| {
@@ -404,8 +385,8 @@ impl Launcher<'_> {
 
 impl Drop for Launcher<'_> {
     fn drop(&mut self) {
-        self.queue.hand_overs.remove_runs(self.in_flight.len());
-        let in_flight = self.in_flight.iter().map(|&(_, event)| event);
+        self.queue.hand_overs.remove_runs(self.runs.ended.len());
+        let in_flight = self.runs.ended.iter().map(|run| run.event);
         for event in in_flight.chain(self.spare_events.iter().copied()) {
             // SAFETY: it is not used again.
             let _ = unsafe { self.driver.cuEventDestroy_v2(event) };

@@ -68,6 +68,7 @@ mod work;
 // The packet processors.
 mod launcher;
 mod resident;
+mod runs;
 
 // The owners.
 mod device;

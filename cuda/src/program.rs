@@ -216,6 +216,7 @@ fn not_understood(text: &str) -> PtxError {
 fn describe(function: &mut Function, outline: &Outline<'_>, place: usize, edited: Option<&Edited>) {
     let kernel = &outline.kernels[place];
     function.required_workgroup = kernel.required_workgroup;
+    function.may_poll = outline.may_poll(kernel);
     function.may_use_globals = outline.may_use_globals(kernel);
     if let Some(edited) = edited {
         function.parameters.pop();

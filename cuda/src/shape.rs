@@ -19,6 +19,10 @@ pub(crate) fn blocks(dispatch: &KernelDispatch) -> [u32; 3] {
     [0, 1, 2].map(|axis| dispatch.grid[axis].div_ceil(dispatch.workgroup[axis].into()))
 }
 
+pub(crate) fn items(dispatch: &KernelDispatch) -> u64 {
+    (dispatch.grid.map(u64::from).into_iter()).fold(1, u64::saturating_mul)
+}
+
 pub(crate) fn is_cooperative(dispatch: &KernelDispatch) -> bool {
     dispatch.reserved1.to_le_bytes()[3] != 0
 }

@@ -1,6 +1,7 @@
 //! What the agent holds of the driver's, and which calls it makes.
 
-use aql::{Agent, AgentKind, Grid, Program, Result};
+use aql::packets::Barrier;
+use aql::{Agent, AgentKind, Completion, Grid, Program, Queue, Result};
 use cuda_stand_in::{Control, test};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -188,6 +189,49 @@ fn preparing_compiles_no_more_however_many_kernels_came_before() -> Result<()> {
         }
         assert!(compiled[0] < compiled[15]);
         assert_eq!(compiled[..18], compiled[16..]);
+        Ok(())
+    })
+}
+
+#[test]
+fn only_a_kernel_that_cannot_poll_and_has_been_brief_shares_an_event() -> Result<()> {
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let (module, mut queue) = (agent.load(&aql_kernels::program())?, agent.queue()?);
+        let (empty, spin) = (module.kernel("empty")?, module.kernel("spin_until")?);
+        let flag = agent.buffer_from(&[1_u32])?;
+        // The events for 16 launches that the queue's thread finds all at once.
+        let mut events = |launch: &dyn Fn(&mut Queue) -> Result<Completion>| {
+            let (gate, before) = (agent.signal(1)?, control.calls("cuEventRecord"));
+            // SAFETY: a signal's memory lasts as long as its agent.
+            unsafe { queue.submit_packet(Barrier::all([gate.address(); 5])) }?;
+            let last = (0..16).try_fold(None, |_, _| launch(&mut queue).map(Some))?;
+            gate.set(0)?;
+            last.unwrap().wait()?;
+            Result::<_>::Ok(control.calls("cuEventRecord") - before)
+        };
+        // SAFETY: the kernel does nothing.
+        let brief = |queue: &mut Queue| unsafe { queue.launch(&empty, Grid::SINGLE, ()) };
+        // SAFETY: as above.
+        let wider = |queue: &mut Queue| unsafe { queue.launch(&empty, Grid::blocks(2, 1), ()) };
+        // SAFETY: the kernel reads one element.
+        let polls =
+            |queue: &mut Queue| unsafe { queue.launch(&spin, Grid::SINGLE, (&flag, 1_u32)) };
+
+        // The thread takes 16 packets at a time, the barrier too, before it learns anything.
+        assert!(events(&brief)? >= 15);
+        // Whether a kernel has been brief depends on the machine's load, so this may take some tries.
+        let began = Instant::now();
+        while events(&brief)? > 3 {
+            assert!(
+                began.elapsed() < Duration::from_secs(60),
+                "no run is ever shared"
+            );
+        }
+        assert!(events(&wider)? >= 15);
+        for _ in 0..20 {
+            assert_eq!(events(&polls)?, 16);
+        }
         Ok(())
     })
 }

@@ -4,7 +4,7 @@ use crate::driver::KernelNode;
 use crate::kernel::{Kernel, StepForm};
 use crate::ptx::prologue::GridParameter;
 use crate::ptx::step::{LINE, Order, PREFETCHES, StepParameter};
-use crate::shape::{self, LARGEST_GRID};
+use crate::shape::{self, LARGEST_GRID, items};
 use aql_packets::{DeviceAddress, KernelDispatch};
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -12,8 +12,9 @@ use std::ptr;
 
 /// A constant range that is larger would push what the running step needs out of the L2 cache.
 const LARGEST_CONSTANT: u64 = 12 << 20;
-/// A range that the graph writes is mostly there already.
-const LARGEST_VARIABLE: u64 = 0;
+/// A large range that the graph writes is mostly there already. A small one is cheap to ask for, and may
+/// be from the run before, as a model's cache of keys is.
+const LARGEST_VARIABLE: u64 = 512 << 10;
 /// A step that is given more for each work-item, as a look-up in a table is, will read only a part.
 const MOST_FOR_EACH_ITEM: u64 = 1024;
 
@@ -54,10 +55,6 @@ impl Step {
     pub(crate) fn dispatch(&self) -> &KernelDispatch {
         &self.dispatch
     }
-}
-
-fn items(dispatch: &KernelDispatch) -> u64 {
-    (dispatch.grid.map(u64::from).into_iter()).fold(1, u64::saturating_mul)
 }
 
 /// A step with its place in the chain.

@@ -9,6 +9,9 @@ pub(super) const GRID_REGISTERS: [&str; 4] = ["%envreg28", "%envreg29", "%envreg
 /// What follows each id that kernels/aql.h reads.
 const HEADER_MARK: &str = "; // aql.h";
 
+/// The qualifiers of a load that sees what others write meanwhile.
+const FRESH: [&str; 5] = ["volatile", "relaxed", "acquire", "cv", "cg"];
+
 /// How the names of the math library's tables start, which nothing ever writes.
 const TABLES: &str = "__cudart_";
 
@@ -37,6 +40,8 @@ pub(crate) struct Uses {
     pub(super) rows: bool,
     /// A variable of the file, or a function that the driver provides.
     globals: bool,
+    /// An instruction by which it could watch memory, or the time.
+    polls: bool,
     /// `%nctaid`.
     pub(super) block_counts: bool,
     /// `%nclusterid`.
@@ -52,6 +57,7 @@ impl Uses {
         self.other_ids |= called.other_ids;
         self.place |= called.place;
         self.globals |= called.globals;
+        self.polls |= called.polls;
         self.block_counts |= called.block_counts;
         self.cluster_counts |= called.cluster_counts;
     }
@@ -131,6 +137,9 @@ impl<'t> Function<'t> {
                     self.has_shared |= token == ".shared";
                     self.uses.globals |= matches!(token, ".global" | ".const");
                 }
+                "atom" | "fence" | "membar" | "nanosleep" | "%clock" | "%clock64"
+                | "%globaltimer" => self.uses.polls = true,
+                "ld" => self.uses.polls |= token.split('.').any(|part| FRESH.contains(&part)),
                 "%nctaid" => self.uses.block_counts = true,
                 "%nclusterid" => self.uses.cluster_counts = true,
                 "shfl" | "vote" | "match" | "redux" | "elect" | "mma" | "wmma" | "wgmma"
@@ -163,6 +172,8 @@ pub(crate) struct Module<'t> {
     /// The tokens that say so.
     pub(super) version: &'t str,
     pub(super) target: &'t str,
+    /// The last token of the directives with which a file starts.
+    pub(super) address_size: &'t str,
     pub(crate) kernels: Vec<Function<'t>>,
     functions: HashMap<&'t str, Function<'t>>,
     /// The functions that the driver provides, such as `vprintf`.
@@ -180,21 +191,18 @@ pub(crate) struct Module<'t> {
 impl<'t> Module<'t> {
     /// Outlines `text`, unless it is not 64-bit PTX or breaks off. Only the driver judges the rest.
     pub(crate) fn read(text: &'t str) -> Option<Self> {
-        let (mut module, mut tokens, mut wide) = (
-            Self {
-                text,
-                ..Self::default()
-            },
-            Tokens(text),
-            false,
-        );
+        let mut tokens = Tokens(text);
+        let mut module = Self {
+            text,
+            ..Self::default()
+        };
         // The names that count for `Uses::globals`. Each is declared before it is used.
         let mut globals = HashSet::new();
         while let Some(token) = tokens.next() {
             match token {
                 ".version" => module.version = tokens.next()?,
                 ".target" => module.target = tokens.next()?,
-                ".address_size" => wide = tokens.next()? == "64",
+                ".address_size" => module.address_size = tokens.next()?,
                 ".entry" => module
                     .kernels
                     .extend(Function::read(&mut tokens, &globals)?),
@@ -233,7 +241,7 @@ impl<'t> Module<'t> {
             version: (number(major)?, number(minor)?),
             target: number(module.target.trim_matches(|c: char| !c.is_ascii_digit()))?,
         };
-        wide.then_some(module)
+        (module.address_size == "64").then_some(module)
     }
 
     /// What the functions that `kernel` calls use, directly or through others.
@@ -255,6 +263,11 @@ impl<'t> Module<'t> {
 
     pub(crate) fn may_use_globals(&self, kernel: &Function<'t>) -> bool {
         kernel.uses.globals || self.used_by_callees(kernel).globals
+    }
+
+    /// Whether `kernel` may wait for the host, another kernel or a moment in time.
+    pub(crate) fn may_poll(&self, kernel: &Function<'t>) -> bool {
+        kernel.uses.polls || self.used_by_callees(kernel).polls
     }
 
     /// Whether `kernel` was written against kernels/aql.h, and so expects partial workgroups.

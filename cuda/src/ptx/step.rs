@@ -55,6 +55,7 @@ pub(crate) fn edit(module: &Module<'_>, capability: u32, names: &HashSet<&str>) 
         ", .param .align 8 .b8 aql_step[{}]",
         size_of::<StepParameter>()
     );
+    edits.push((module.address_size, "64\n.global .u32 aql_word;".into()));
     for kernel in &module.kernels {
         if !names.contains(kernel.name) {
             edits.push((kernel.body, "ret;".into()));
@@ -93,8 +94,8 @@ fn around_wait() -> String {
     // In %aql_s0 is the order, in s1 the block's number, in s2 the thread's, in s3 its first offset and in
     // s6 the stride. %aql_p1 says that it is late, and p2 that the block is spare.
     //
-    // A free step's fence empties its multiprocessor's cache of what earlier steps left there, as the wait
-    // does for the others.
+    // A free step's acquire empties its multiprocessor's cache of what earlier steps left there, as the wait
+    // does for the others. The assembler keeps only that part of it; a fence would cost 0.8 µs.
     format!(
         " .reg .b32 %aql_blocks<3>, %aql_s<7>; .reg .b64 %aql_d<2>; .reg .pred %aql_p<3>; \
          ld.param.u32 %aql_blocks0, [aql_step]; ld.param.u32 %aql_blocks1, [aql_step+4]; \
@@ -116,7 +117,7 @@ fn around_wait() -> String {
          min.u32 %aql_s3, %aql_s3, {last_line}; mul.lo.u32 %aql_s3, %aql_s3, {LINE}; \
          ld.param.u32 %aql_s6, [aql_step+20];{prefetches} \
          setp.ne.u32 %aql_p0, %aql_s0, {free}; or.pred %aql_p0, %aql_p0, %aql_p2; \
-         @%aql_p0 griddepcontrol.wait; @!%aql_p0 fence.acq_rel.gpu; \
+         @%aql_p0 griddepcontrol.wait; @!%aql_p0 ld.acquire.gpu.global.u32 %aql_s4, [aql_word]; \
          @%aql_p1 griddepcontrol.launch_dependents; \
          ld.param.u64 %aql_d0, [aql_step+24]; setp.eq.u64 %aql_p0, %aql_d0, 0; \
          @%aql_p0 bra.uni $aql_timed; \

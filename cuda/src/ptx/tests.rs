@@ -350,6 +350,9 @@ fn the_assembler_moves_no_load_above_the_wait() {
             );
         }
     }
+    let module = Module::read(CONSTANTS).unwrap();
+    let step = assemble(&step::edit(&module, 90, &["whole"].into()), "sm_90a");
+    assert!(step.contains("CCTL.IVALL"), "no cache is emptied: {step}");
     assert_eq!(
         touches_memory_early(&assemble(LANGUAGE, "sm_90a")),
         [true; 4]
