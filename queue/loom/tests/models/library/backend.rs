@@ -74,7 +74,7 @@ pub(crate) mod hidden {
         }
 
         /// So that a batch shows each step's block.
-        pub(crate) fn depends_on_place(&self) -> bool {
+        pub(crate) fn depends_on_place(&self, _is_cooperative: bool) -> bool {
             true
         }
     }
