@@ -33,7 +33,7 @@ impl Agent {
     /// Each comes with the owner.
     ///
     /// - [`Error::Invalid`] or [`Error::Setup`] if the driver does not know the pointer, it is
-    ///   another GPU's, or it is not aligned for `T`.
+    ///   another GPU's, it is from `hipMemMap`, or it is not aligned for `T`.
     /// - [`Error::OutOfRange`], in bytes, if the allocation ends too soon. The driver knows only
     ///   the blocks that a caching allocator has asked it for, not what that has made of them.
     ///

@@ -19,6 +19,8 @@ const HSA_AMD_AGENT_INFO_MEMORY_AVAIL: u32 = 0xA015;
 const HSA_AMD_AGENT_INFO_DRIVER_UID: u32 = 0xA112;
 const HSA_DEVICE_TYPE_GPU: u64 = 1;
 const HSA_EXT_POINTER_TYPE_UNKNOWN: u32 = 0;
+const HSA_EXT_POINTER_TYPE_HSA: u32 = 1;
+const HSA_EXT_POINTER_TYPE_IPC: u32 = 4;
 const HSA_EXT_POINTER_TYPE_RESERVED_ADDR: u32 = 5;
 const HSA_AMD_GPU_MEMORY_FAULT_EVENT: u32 = 0;
 const HSA_AMD_GPU_HW_EXCEPTION_EVENT: u32 = 1;
@@ -199,11 +201,22 @@ impl Api {
             libc::free(list.cast());
             agents
         };
-        let is_memory = !matches!(
-            info.kind,
-            HSA_EXT_POINTER_TYPE_UNKNOWN | HSA_EXT_POINTER_TYPE_RESERVED_ADDR
-        );
-        Ok(is_memory.then_some((info, agents)))
+        Ok(is_allocation(info.kind)?.then_some((info, agents)))
+    }
+}
+
+/// Whether ROCr's answer about a pointer of this kind describes an allocation.
+fn is_allocation(kind: u32) -> Result<bool> {
+    match kind {
+        HSA_EXT_POINTER_TYPE_UNKNOWN | HSA_EXT_POINTER_TYPE_RESERVED_ADDR => Ok(false),
+        HSA_EXT_POINTER_TYPE_HSA..=HSA_EXT_POINTER_TYPE_IPC => Ok(true),
+        // For `HSA_EXT_POINTER_TYPE_HSA_VMEM` it gives the pointer itself as the start, but the size
+        // of the whole mapping. Neither a length nor an overlap could be checked.
+        _ => {
+            let cause = "ROCr does not say where memory from hipMemMap or hipMallocAsync ends";
+            Err(Error::new(ErrorKind::Unsupported, "wrap", cause)
+                .try_this("allocate it with hipMalloc; in PyTorch, turn off expandable segments"))
+        }
     }
 }
 
@@ -213,4 +226,19 @@ fn check(call: &'static str, status: u32) -> Result<()> {
     }
     let cause = format!("ROCr answered with status {status:#x}");
     Err(Error::new(ErrorKind::Os, call, cause).try_this("see whether `rocminfo` works"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn mapped_virtual_memory_and_unknown_kinds_are_refused() {
+        let answers = [0, 1, 2, 3, 4, 5].map(|kind| is_allocation(kind).unwrap());
+        assert_eq!(answers, [false, true, true, true, true, false]);
+        for kind in [6, 7] {
+            let refusal = is_allocation(kind).unwrap_err().to_string();
+            assert!(refusal.contains("with hipMalloc"), "{refusal}");
+        }
+    }
 }
