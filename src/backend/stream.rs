@@ -34,10 +34,13 @@ pub(crate) enum StreamLink {
 ///
 /// Both operations must take their turn in the stream's work, and hold back all that follows.
 pub(crate) unsafe trait SignalStream: Send + Sync {
-    /// New signals, which every GPU sees at the host's address, and which are never freed.
+    /// New signals, which every GPU sees at the host's address, and which only a reset frees.
     fn signals(&self) -> Result<&'static [Signal]>;
+
+    /// What tells the allocation that holds `word` from any that was there before.
+    fn allocation(&self, word: DeviceAddress) -> Result<u64>;
 
     fn write(&self, word: DeviceAddress, value: u64) -> Result<()>;
 
-    fn wait_for_zero(&self, word: DeviceAddress) -> Result<()>;
+    fn wait_until_clear(&self, word: DeviceAddress, bits: u64) -> Result<()>;
 }

@@ -5,18 +5,11 @@ use super::completion::Completion;
 use super::lanes;
 use super::track::Track;
 use crate::backend::{Engine, RawStream};
-use crate::error::{Error, Fault, Result};
+use crate::error::{Error, Result};
 
 impl Track {
     pub(crate) fn engine(&self) -> &dyn Engine {
         &*self.engine
-    }
-
-    /// Why unfinished work will not finish, for a thread of the library's. Unlike a wait, this does
-    /// not count as telling the program.
-    pub(crate) fn find_fault(&self) -> Option<Fault> {
-        let known = self.fault.get().cloned();
-        (known.or_else(|| self.engine.query_fault())).or_else(|| self.fault_in_memory())
     }
 }
 

@@ -56,7 +56,6 @@ impl Track {
     /// marked too, so that they refuse new work at once.
     pub(super) fn fail(&self, fault: Fault) -> Fault {
         let fault = self.mark_dead(fault);
-        self.engine.acknowledge_fault();
         lanes::for_each_track(|other| {
             other.fault_in_memory().map(|fault| other.mark_dead(fault));
         });
@@ -66,10 +65,11 @@ impl Track {
     fn mark_dead(&self, fault: Fault) -> Fault {
         let fault = self.fault.get_or_init(|| fault).clone();
         self.state.mark_dead();
+        self.engine.acknowledge_fault();
         fault
     }
 
-    pub(super) fn fault_in_memory(&self) -> Option<Fault> {
+    fn fault_in_memory(&self) -> Option<Fault> {
         let upstream = || self.fault_upstream(&mut [false; Lane::COUNT]);
         self.engine.fault().or_else(upstream)
     }

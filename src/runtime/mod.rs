@@ -34,6 +34,7 @@ mod import_owner;
 mod label;
 mod lanes;
 mod order;
+mod outcome;
 mod progress;
 mod reactor;
 mod resource;

@@ -226,6 +226,7 @@ impl Track {
         let (stamp, dependency) = (self.stamp(own), &self.dependencies[other.lane.index()]);
         (dependency.watched).fetch_max(latest.get(), Ordering::Relaxed);
         (dependency.barrier).fetch_max(stamp.get(), Ordering::Relaxed);
+        self.barriers.set(own, other.lane, latest);
         // The signals' memory must outlast the barrier, even if their queue does not.
         (other.signals.history.uses).record_shared(self.lane, stamp, Access::Read);
         awaited.work.map(|index| {

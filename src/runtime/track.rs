@@ -5,6 +5,7 @@ use super::agent::Agent;
 use super::label::{Label, Labels};
 use super::lanes::{self, LaneState};
 use super::order::Dependency;
+use super::outcome::Barriers;
 use super::resource::Handle;
 use super::wait::{Stall, WaitPolicy};
 use crate::backend::{Engine, host_start};
@@ -46,6 +47,7 @@ pub(crate) struct Track {
     pub(super) labels: Option<Labels>,
     /// How this queue waits for each lane.
     pub(super) dependencies: Box<[Dependency]>,
+    pub(super) barriers: Barriers,
     pub(super) stall: Stall,
     pub(super) fault: OnceLock<Fault>,
     /// The last stamp of work that was begun and will never be published whole, if there is any.
@@ -92,6 +94,7 @@ impl Track {
             policy: options.policy,
             labels: options.profiling.then(|| Labels::new(capacity)),
             dependencies: Lane::all().map(|_| Dependency::default()).collect(),
+            barriers: Barriers::new(capacity),
             stall: Stall::new(),
             fault: OnceLock::new(),
             torn: AtomicU64::new(0),

@@ -2,6 +2,7 @@
 
 mod relay;
 mod signals;
+mod watcher;
 
 use self::relay::Relay;
 use crate::backend::{RawStream, StreamLink};
@@ -9,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::queue::{Submit, submit_ordered};
 use crate::runtime::{Agent, Completion};
 use std::ffi::c_void;
-use std::fmt;
+use std::{fmt, mem};
 
 /// A HIP or CUDA stream, with which queues take turns while the host goes on.
 ///
@@ -39,11 +40,12 @@ use std::fmt;
 ///
 /// If work that the stream waits for faults or is abandoned, the stream does not go on waiting. CUDA
 /// then fails all its calls. HIP is not told, and **runs on with what is in memory**: wait for the
-/// completion before you trust what HIP made of it. Later hand-overs on this `Stream` fail.
+/// completion before you trust what HIP made of it. Its waits for healthy work still hold, but later
+/// hand-overs on this `Stream` fail.
 ///
 /// After a page fault, AMD's driver runs none of that GPU's queues again, nor HIP's. Wait for a
 /// completion first, and then leave HIP alone. If no wait of yours has reported the fault within
-/// 10 s, ROCr aborts the process as it does without this library.
+/// 10 s, ROCr and HIP deal with it as they do without this library, which may be to abort.
 pub struct Stream {
     agent: Agent,
     raw: RawStream,
@@ -57,12 +59,13 @@ impl Agent {
     ///
     /// # Errors
     ///
-    /// [`Error::Invalid`] on the CPU agent, or if HIP is not loaded; and those of
-    /// [`queue`](Self::queue).
+    /// [`Error::Invalid`] on the CPU agent, if HIP is not loaded, or for HIP's default stream while
+    /// another GPU is its current device; and those of [`queue`](Self::queue).
     ///
     /// # Safety
     ///
-    /// It must be a stream on this GPU, in CUDA's primary context, and outlive the result.
+    /// It must be a stream on this GPU, in CUDA's primary context, and outlive the result. No stream
+    /// outlives `hipDeviceReset`, which may be called only once the queues have passed their hand-overs.
     pub unsafe fn stream(&self, raw: *mut c_void) -> Result<Stream> {
         let raw = RawStream::new(raw);
         // SAFETY: the caller keeps the stream.
@@ -82,15 +85,15 @@ impl Stream {
     /// # Errors
     ///
     /// - Those of [`Queue::barrier`](crate::Queue::barrier), and [`Error::OtherAgent`].
-    /// - [`Error::Invalid`] for a [resident](crate::QueueBuilder::resident) NVIDIA queue, or while the
-    ///   stream is capturing a graph.
+    /// - [`Error::Invalid`] for a [resident](crate::QueueBuilder::resident) NVIDIA queue, while the
+    ///   stream is capturing a graph, or for HIP's default stream while another GPU is current.
     /// - [`Error::Setup`] if the other runtime refuses.
     pub fn before(&mut self, queue: impl Submit) -> Result<Completion> {
         self.agent.backend()?;
         if *queue.agent() != self.agent {
             return Err(Error::OtherAgent);
         }
-        match &self.relay {
+        match &mut self.relay {
             Some(relay) => relay.before(queue),
             // SAFETY: the stream is live, and the engine's packet only waits for it.
             None => unsafe {
@@ -106,7 +109,11 @@ impl Stream {
     ///
     /// On NVIDIA this returns once the queue's thread has passed that work to the driver, which takes
     /// microseconds. But the thread passes on nothing that waits for another queue of this library's,
-    /// or that is over 256 packets behind the running one, and the call then waits with it.
+    /// that is over 256 packets behind the running one, or that is behind any while six other queues
+    /// are busy, and the call then waits with it.
+    ///
+    /// On AMD the stream waits in a kernel of one wave. A [cooperative](crate::Launch::cooperative)
+    /// launch that needs the whole GPU may then never start, so leave room for one workgroup.
     ///
     /// # Errors
     ///
@@ -114,7 +121,7 @@ impl Stream {
     /// [`Error::Timeout`] after such a wait, and those of [`before`](Self::before).
     pub fn after(&mut self, completion: Completion) -> Result<()> {
         self.agent.backend()?;
-        match &self.relay {
+        match &mut self.relay {
             Some(relay) => relay.after(completion),
             // SAFETY: the stream is live.
             None => unsafe { completion.hold_back(&self.agent, self.raw) },
@@ -125,10 +132,11 @@ impl Stream {
 /// It waits for nothing, and the hand-overs that have been made still hold.
 impl Drop for Stream {
     fn drop(&mut self) {
-        if let Some(relay) = &self.relay
-            && !self.agent.has_forked()
-        {
-            relay.close();
+        match self.relay.take() {
+            // A child has neither the thread nor the other runtime.
+            Some(relay) if self.agent.has_forked() => mem::forget(relay),
+            Some(relay) => relay.close(),
+            None => {}
         }
     }
 }

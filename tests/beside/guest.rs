@@ -2,7 +2,7 @@
 
 use crate::hip::call;
 use crate::rig::{N, Rig};
-use aql::{DeviceAddress, Grid, Wait};
+use aql::{DeviceAddress, Error, Grid, Wait};
 use aql_syscalls::forbid;
 
 #[test]
@@ -76,4 +76,49 @@ fn a_stream_that_is_capturing_is_refused() {
     }
     call!(hipStreamEndCapture(raw => usize, &mut graph => *mut usize));
     stream.before(&mut queue).unwrap().wait().unwrap();
+}
+
+/// Otherwise HIP's queue would fill, and its next call wait for ever.
+#[test]
+#[ignore = "needs HIP"]
+fn a_hand_over_to_a_full_queue_gives_hip_nothing() {
+    let rig = Rig::new();
+    let mut queue = rig.agent.queue_builder().capacity(64).build().unwrap();
+    let (mut stream, gate) = (rig.stream(), rig.hold_their_stream());
+    let attempts = (0..40_000).map(|_| stream.before(&mut queue));
+    let full = attempts.filter(|attempt| matches!(attempt, Err(Error::Full)));
+    assert_eq!(full.count(), 40_000 - 64);
+    drop(gate);
+    queue.wait_idle().unwrap();
+}
+
+#[test]
+#[ignore = "needs HIP"]
+fn hand_overs_and_streams_use_their_signals_again() {
+    let rig = Rig::new();
+    let mut queue = rig.queue();
+    // HIP numbers its allocations.
+    let allocations = || {
+        let (at, mut id) = (rig.theirs.pinned_memory(4).get(), 0);
+        call!(hipPointerGetAttribute(&mut id => *mut u64, 7 => u32, at => u64));
+        id
+    };
+    let mut take_turns = |streams, turns| {
+        for _ in 0..streams {
+            let mut stream = rig.stream();
+            for _ in 0..turns {
+                let passed = stream.before(&mut queue).unwrap();
+                stream.after(passed).unwrap();
+                passed.wait().unwrap();
+            }
+            rig.synchronize();
+            drop(stream);
+            rig.synchronize();
+        }
+        allocations()
+    };
+    let warm = take_turns(2, 100);
+    // Without that, these would take 31 pages and 20.
+    assert!(take_turns(1, 1000) - warm < 5);
+    assert!(take_turns(20, 1) - warm < 10);
 }

@@ -2,11 +2,11 @@
 
 use crate::hip::{self, call};
 use crate::rig::Rig;
-use aql::{Agent, AgentKind, Selector};
+use aql::{Agent, AgentKind, Error, Selector};
 use kfd_sim::{Gpu, Rule, Sim};
-use std::env;
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
+use std::{env, ptr};
 
 fn machine(gpu: Gpu) -> Sim {
     let rocm = env::var("ROCR_PREFIX").expect("set ROCR_PREFIX to where HIP 6.3.3 is");
@@ -24,8 +24,8 @@ fn passes(sim: Sim, names: &[&str]) {
 #[test]
 #[ignore = "needs HIP 6.3.3"]
 fn hip_starts_first() {
-    // Neither of these faults takes the GPU with it.
-    let faults = ["faults::a_trap", "faults::an_abandoned"];
+    // None of these faults takes the GPU with it.
+    let faults = ["faults::a_trap", "faults::an_abandoned", "releasing::"];
     let names = [&["turns::", "wrapping::", "guest::"][..], &faults].concat();
     passes(machine(Gpu::Gfx942), &names);
 }
@@ -51,6 +51,25 @@ fn a_page_fault_does_not_abort_a_program_that_hears_of_it() {
             .stderr
             .contains("Memory access fault")
     );
+}
+
+#[test]
+#[ignore = "needs HIP 6.3.3"]
+fn a_page_fault_is_heard_of_through_a_queue_on_another_gpu() {
+    let outcome = machine(Gpu::Gfx942).gpu(Gpu::Gfx942).test(|_| {
+        let rig = Rig::new();
+        let peer = Agent::open(Selector::nth(AgentKind::Amd, 1)).unwrap();
+        let (mut queue, mut follower) = (rig.queue(), peer.queue().unwrap());
+        queue.share_with(&peer).unwrap();
+        let gate = rig.hold(&mut queue);
+        let faulted = rig.launch(&mut queue, "store", 1, (0x1234_5000_u64, 1u32));
+        follower.after([faulted]).unwrap();
+        drop(gate);
+        follower.wait_idle().unwrap_err();
+        faulted.wait().unwrap_err();
+        std::thread::sleep(std::time::Duration::from_secs(11));
+    });
+    outcome.assert_clean();
 }
 
 #[test]
@@ -88,6 +107,55 @@ fn each_of_two_gpus_is_matched_and_takes_only_its_own_memory() {
             rig.their_step(x.address(), x.address(), 3);
             stream.before(&mut queue).unwrap().wait().unwrap();
             assert_eq!(x.to_vec().unwrap()[..2], [7, 4]);
+        }
+    });
+    outcome.assert_clean();
+}
+
+#[test]
+#[ignore = "needs HIP 6.3.3"]
+fn the_default_stream_is_refused_while_it_is_another_gpus() {
+    let outcome = machine(Gpu::Gfx942).gpu(Gpu::Gfx942).test(|_| {
+        assert_eq!(hip::start(), 0);
+        let agent = Agent::open(Selector::nth(AgentKind::Amd, 1)).unwrap();
+        let names_the_cure = |error: Error| assert!(error.to_string().contains("hipSetDevice"));
+        // SAFETY: the default stream lasts for good.
+        let default = || unsafe { agent.stream(ptr::null_mut()) };
+        names_the_cure(default().unwrap_err());
+        call!(hipSetDevice(1 => i32));
+        let (mut queue, mut stream) = (agent.queue().unwrap(), default().unwrap());
+        let done = stream.before(&mut queue).unwrap();
+        call!(hipSetDevice(0 => i32));
+        names_the_cure(stream.before(&mut queue).unwrap_err());
+        names_the_cure(stream.after(done).unwrap_err());
+        queue.wait_idle().unwrap();
+    });
+    outcome.assert_clean();
+}
+
+/// The reset frees the signals that the first stream leaves for the next.
+#[test]
+#[ignore = "needs HIP 6.3.3"]
+fn streams_work_after_hip_has_been_reset() {
+    let outcome = machine(Gpu::Gfx942).test(|_| {
+        let take_a_turn = |rig: &Rig| {
+            let (mut queue, mut stream) = (rig.queue(), rig.stream());
+            let passed = stream.before(&mut queue).unwrap();
+            stream.after(passed).unwrap();
+            rig.synchronize();
+            drop(stream);
+            rig.synchronize();
+        };
+        let rig = Rig::new();
+        take_a_turn(&rig);
+        call!(hipDeviceReset());
+        // One of these takes the place of the signals, and looks like them after two hand-overs.
+        let pages = [(); 16].map(|()| rig.theirs.pinned_memory(4096).as_ptr::<[u64; 512]>());
+        // SAFETY: the pages are never freed, and nothing else should touch them.
+        unsafe {
+            pages.iter().for_each(|page| page.write([2; 512]));
+            take_a_turn(&Rig::on(rig.agent));
+            assert!(pages.iter().all(|page| page.read() == [2; 512]));
         }
     });
     outcome.assert_clean();

@@ -101,6 +101,11 @@ fn name(node: &Node) -> String {
     format!("AMD GPU {device:04x} at {}", pci_location(node))
 }
 
+fn pci_bus_id(node: &Node) -> String {
+    let domain = node.property("domain").unwrap_or(0);
+    format!("{domain:04x}:{}", pci_location(node))
+}
+
 fn pci_location(node: &Node) -> String {
     let location = node.property("location_id").unwrap_or(0);
     let (bus, slot, function) = (location >> 8, location >> 3 & 0x1F, location & 7);
@@ -242,9 +247,7 @@ impl Backend for Amd {
     }
 
     fn pci_bus_id(&self) -> Option<String> {
-        let node = self.gpu.node();
-        let domain = node.property("domain").unwrap_or(0);
-        Some(format!("{domain:04x}:{}", pci_location(node)))
+        Some(pci_bus_id(self.gpu.node()))
     }
 
     fn reach(&self, memory: &dyn Memory) -> Result<()> {
