@@ -25,7 +25,11 @@ impl Display for Graphviz<'_> {
             writeln!(f, "  }}")?;
         }
         // Arguments may have changed since it was planned, so the reasons are found afresh.
-        let footprints = Vec::from_iter(self.nodes.iter().map(Node::footprint));
+        let footprint = |(node, place): (&Node, &Place)| Footprint {
+            is_alone: place.is_alone,
+            ..node.footprint()
+        };
+        let footprints = Vec::from_iter(self.nodes.iter().zip(self.places).map(footprint));
         for (step, placement) in planner::plan(&footprints).iter().enumerate() {
             for &wait in &placement.waits {
                 write!(f, "  {} -> {step} [label=\"", wait.step)?;
@@ -57,14 +61,17 @@ impl Graphviz<'_> {
             let did = verb(wait.step, theirs, "read", "wrote");
             return write!(f, "argument {own} {does} what argument {theirs} {did}");
         }
-        let alone = |step: usize| Some((step, self.nodes[step].alone()?));
-        match alone(step).or(alone(wait.step)) {
-            Some((step, Alone::Cooperative)) => write!(f, "{step} is cooperative"),
-            Some((step, Alone::Globals)) => write!(f, "{step} may use its module's globals"),
-            Some((step, Alone::BareAddress { parameter })) => {
-                write!(f, "{step} has a bare address in parameter {parameter}")
+        let alone = match footprints[step].is_alone {
+            true => step,
+            false => wait.step,
+        };
+        match self.nodes[alone].alone() {
+            Some(Alone::Cooperative) => write!(f, "{alone} is cooperative"),
+            Some(Alone::Globals) => write!(f, "{alone} may use its module's globals"),
+            Some(Alone::BareAddress { parameter }) => {
+                write!(f, "{alone} has a bare address in parameter {parameter}")
             }
-            None => Ok(()),
+            None => write!(f, "{alone} had a bare address when it was planned"),
         }
     }
 }

@@ -51,6 +51,7 @@ impl Lowered {
     /// Plans `graph` for the buffers that it has now.
     pub(super) fn new(graph: &mut Graph) -> Result<Self> {
         let (agent, nodes) = (&graph.agent, &mut graph.nodes);
+        agent.free_finished();
         let places = place(nodes);
         let mut order = vec![0; nodes.len()];
         (places.iter().enumerate()).for_each(|(index, place)| order[place.position] = index);

@@ -17,6 +17,10 @@ use std::ops::Range;
 ///
 /// A plan owns what it points at: its kernels and buffers stay alive until it lets go of them, and
 /// after that for as long as a run needs them. Changing or dropping it never alters a run in flight.
+///
+/// It borrows none of them, so threads must take turns by themselves. Work that another thread submits
+/// during a call of `run` may overlap that run, even another run of the same plan. If the two conflict,
+/// make the calls under one mutex.
 pub struct Plan {
     graph: Graph,
     /// An error only if a change needed planning again, and that failed.
@@ -34,7 +38,6 @@ impl Graph {
     /// [`OutOfMemory`](crate::Error::OutOfMemory), or [`Setup`](crate::Error::Setup) if the driver
     /// refuses for another reason.
     pub fn compile(mut self) -> Result<Plan> {
-        self.agent.free_finished();
         Ok(Plan {
             lowered: Ok(Lowered::new(&mut self)?),
             graph: self,
@@ -53,7 +56,10 @@ impl Plan {
     ///   all that it will cover as an [`Indirect`](crate::Indirect) argument too;
     /// - a buffer that no other argument of any step uses, or that all only read.
     ///
-    /// Any other change could alter the order, so the graph is [compiled](Graph::compile) again.
+    /// Any other change could alter the order, so the graph is [compiled](Graph::compile) again. A step
+    /// that has had a bare address runs alone until the next time that happens. So if a pointer in a
+    /// value and its `Indirect` range are to change, one after the other, use
+    /// [`assume_declared`](Graph::assume_declared).
     ///
     /// # Errors
     ///
@@ -150,6 +156,11 @@ impl Recorded for Plan {
 
     fn needs(&self) -> Needs {
         self.graph.needs
+    }
+
+    fn exact_scratch_waves(&self) -> u32 {
+        let nodes = self.graph.nodes.iter();
+        nodes.fold(0, |most, it| most.max(it.kernel.scratch_waves(it.launch)))
     }
 
     fn kernels(&self) -> impl Iterator<Item = &Kernel> {

@@ -14,7 +14,8 @@ const MOST_STEPS: usize = 1 << 24;
 ///
 /// A run gives the result of running the steps one after another. But each step says what it reads
 /// (`&`) and writes (`&mut`), so those that do not conflict can overlap, and the rest get the least
-/// fence that will do. Conflicts are by byte range, so slices of one buffer are independent.
+/// fence that will do. Conflicts are by byte range, so slices of one buffer are independent. Memory
+/// that is imported twice counts as different memory, so pass slices of one import.
 ///
 /// ```
 /// # use aql::{Agent, Grid};
@@ -45,7 +46,7 @@ const MOST_STEPS: usize = 1 << 24;
 /// A step that may touch more than its arguments declare is ordered against every other, unless you
 /// [say otherwise](Self::assume_declared):
 ///
-/// - One with a *bare address*: eight bytes of a value, from 2³² to 2⁴⁸, that lie in none of its
+/// - One with a *bare address*: eight aligned bytes of a value, from 2³² to 2⁴⁸, that lie in none of its
 ///   [`Indirect`](crate::Indirect) ranges. Two small integers in a struct can look like one.
 /// - One whose kernel may use its module's globals, or print. On AMD GPUs that is any kernel with a
 ///   call or a table; on NVIDIA, any from a cubin; and on the CPU, any of a module that has a global.

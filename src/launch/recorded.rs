@@ -41,7 +41,13 @@ impl Recording {
 pub(crate) trait Recorded: Touches {
     fn agent(&self) -> AgentId;
 
+    /// The most that any step needs, or has needed.
     fn needs(&self) -> Needs;
+
+    /// What the steps need as they are now. It may look at each.
+    fn exact_scratch_waves(&self) -> u32 {
+        self.needs().scratch_waves
+    }
 
     fn kernels(&self) -> impl Iterator<Item = &Kernel>;
 

@@ -81,7 +81,8 @@ impl QueueState {
         if !self.is_ready_for(work.needs()) {
             (work.kernels()).try_for_each(|kernel| self.admit(&mut submitter, kernel))?;
         }
-        self.check_scratch_waves(work.needs().scratch_waves)?;
+        self.check_scratch_waves(work.needs().scratch_waves)
+            .or_else(|_| self.check_scratch_waves(work.exact_scratch_waves()))?;
         let packets = work.packets(self.is_resident, self.track().is_profiling())?;
         let part = |steps| Part {
             work,

@@ -172,3 +172,26 @@ fn device_arguments_widen_only_the_first_acquire_of_a_submission() {
     ];
     assert_packets(Sim::new(Gpu::Gfx942), body, &[&expected]);
 }
+
+#[test]
+fn a_grid_that_needs_too_much_scratch_is_refused_only_until_it_is_changed_back() {
+    let outcome = Sim::new(Gpu::Gfx942).test(|_| {
+        let (agent, module) = crate::open();
+        let (scratch, mut graph) = (module.kernel("scratch").unwrap(), agent.graph());
+        let mut out = agent.buffer::<u32>(1).unwrap();
+        let step = (graph.launch(&scratch, Grid::SINGLE, (&mut out, 1u32))).unwrap();
+        let mut plan = graph.compile().unwrap();
+        let mut queue = agent.queue_builder().scratch_budget(0).build().unwrap();
+        queue.prepare(&scratch).unwrap();
+        let mut run = |grid| {
+            plan.set_grid(step, grid)?;
+            // SAFETY: the kernel writes the one element.
+            unsafe { queue.run(&plan) }?.wait()
+        };
+        let refusal = run(Grid::blocks(1, 256)).unwrap_err().to_string();
+        assert!(refusal.contains("scratch_budget"), "{refusal}");
+        run(Grid::SINGLE).unwrap();
+        assert_eq!(out.to_vec().unwrap()[0], 9);
+    });
+    outcome.assert_clean();
+}

@@ -2,7 +2,11 @@
 
 use super::{phases, run};
 use crate::rig::{Gate, Rig, assert_error, assert_says, open, over, problem, step};
-use aql::{Error, Grid, Indirect, Launch, LaunchProblem, Null, Packed, Result, SliceMut};
+use aql::{
+    Agent, AgentKind, Error, Grid, Indirect, Launch, LaunchProblem, Null, Packed, Program, Result,
+    SliceMut,
+};
+use std::sync::Arc;
 
 #[test]
 fn each_run_in_flight_keeps_its_own_arguments() -> Result<()> {
@@ -123,5 +127,52 @@ fn a_change_that_is_refused_leaves_the_plan_as_it_was() -> Result<()> {
     assert_says(plan.set_group_memory(fill, u32::MAX), &["group memory"]);
     run(&mut rig.plan_queue(), &plan)?;
     assert_eq!(out.to_vec()?, [7]);
+    Ok(())
+}
+
+#[test]
+fn planning_again_frees_what_finished_runs_have_kept() -> Result<()> {
+    let rig = Rig::new();
+    let ([mut a, mut b], owner) = (rig.pair(1), Arc::new(()));
+    // SAFETY: `a` outlives all uses, and is not used itself.
+    let wrapped = unsafe { rig.agent.wrap::<u32, _>(a.address(), 1, owner.clone()) }?;
+    let (mut c, mut graph) = (rig.agent.buffer::<u32>(1)?, rig.agent.graph());
+    let first = rig.record_step(&mut graph, &wrapped, &mut b)?;
+    let second = rig.record_step(&mut graph, &rig.agent.buffer(1)?, &mut c)?;
+    let (mut plan, mut queue) = (graph.compile()?, rig.plan_queue());
+    let gate = Gate::close(&mut queue);
+    let done = run(&mut queue, &plan)?;
+    drop(wrapped);
+    plan.set_argument(first, 0, &mut a)?;
+    gate.open();
+    done.wait()?;
+    assert_eq!(Arc::strong_count(&owner), 2);
+    plan.set_argument(second, 0, &b)?;
+    assert_eq!(Arc::strong_count(&owner), 1);
+    Ok(())
+}
+
+#[test]
+fn a_step_that_had_a_bare_address_for_a_moment_says_why_it_runs_alone() -> Result<()> {
+    let agent = Agent::open(AgentKind::Cpu)?;
+    let program = Program::new().cpu("take", |_: &aql::cpu::Workgroup, _: u64| {});
+    let take = agent.load(&program)?.kernel("take")?;
+    let [old, new, mut other] = [(); 3].map(|()| agent.buffer::<u32>(1).unwrap());
+    for is_declared in [false, true] {
+        let mut graph = agent.graph();
+        graph.fill(&mut other, 0)?;
+        let step = graph.launch(&take, Grid::SINGLE, (old.address(), Indirect(&old)))?;
+        if is_declared {
+            graph.assume_declared(step)?;
+        }
+        let mut plan = graph.compile()?;
+        plan.set_argument(step, 0, new.address())?;
+        plan.set_argument(step, 1, Indirect(&new))?;
+        assert_eq!(phases(&plan).len() == 1, is_declared);
+        let text = plan.graphviz().to_string();
+        let has_edge =
+            text.contains(r#"0 -> 1 [label="1 had a bare address when it was planned"]"#);
+        assert_eq!(has_edge, !is_declared, "{text}");
+    }
     Ok(())
 }
