@@ -4,6 +4,7 @@ mod changes;
 mod order;
 mod random;
 mod running;
+mod stale;
 mod transfers;
 
 use crate::rig::{Rig, over};

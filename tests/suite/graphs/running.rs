@@ -5,6 +5,7 @@ use crate::rig::{
     Gate, RING, Rig, assert_error, assert_pending, assert_says, open, over, problem, step,
 };
 use aql::{AgentKind, Error, Grid, LaunchProblem, Result, Submit, Trace};
+use std::sync::Mutex;
 use std::thread;
 
 #[test]
@@ -94,6 +95,27 @@ fn threads_run_one_plan_on_a_shared_queue() -> Result<()> {
         runs().and(other.join().unwrap())
     })?;
     assert_eq!(counter.to_vec()?, [200]);
+    Ok(())
+}
+
+#[test]
+fn threads_that_take_turns_to_submit_get_whole_runs_on_any_queue() -> Result<()> {
+    let rig = Rig::new();
+    let ([mut a, mut b], mut graph) = (rig.pair(1), rig.agent.graph());
+    for _ in 0..RING {
+        rig.record_step(&mut graph, &a, &mut b)?;
+        rig.record_step(&mut graph, &b, &mut a)?;
+    }
+    let plan = Mutex::new(graph.compile()?);
+    let runs = || {
+        let mut queue = rig.plan_queue();
+        (0..3).try_for_each(|_| run(&mut queue, &plan.lock().unwrap()).map(drop))
+    };
+    thread::scope(|scope| {
+        let other = scope.spawn(runs);
+        runs().and(other.join().unwrap())
+    })?;
+    assert_eq!(a.to_vec()?, [step(0, 12 * RING)]);
     Ok(())
 }
 
