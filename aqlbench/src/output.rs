@@ -1,13 +1,16 @@
 //! Writing files, each whole or not at all.
 
 use std::collections::HashSet;
-use std::fs::{self, Metadata, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::fs::{self, File, Metadata, Permissions};
+use std::io::{ErrorKind, Write};
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{self, Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::fs::{Access, AtFlags, CWD, Mode, StatxAttributes, StatxFlags, access, statx};
+use rustix::fs::{
+    Access, AtFlags, CWD, Mode, OFlags, StatxAttributes, StatxFlags, access, fcntl_getfl, statx,
+};
 use tempfile::NamedTempFile;
 
 use crate::measure::interrupt;
@@ -48,8 +51,7 @@ pub(crate) fn write<'a>(
         let mut fill = || {
             match Destination::open(path)? {
                 Destination::Draft(draft) => drafts.push((path, draft.fill(&bytes)?)),
-                Destination::Stdout => io::stdout().write_all(&bytes)?,
-                Destination::Stderr => io::stderr().write_all(&bytes)?,
+                Destination::Descriptor(mut file) => file.write_all(&bytes)?,
                 Destination::Direct => fs::write(path, &bytes)?,
             }
             anyhow::Ok(())
@@ -71,9 +73,9 @@ fn failed(path: &Path) -> String {
 /// Where the bytes for a path go.
 enum Destination {
     Draft(Draft),
-    Stdout,
-    Stderr,
-    /// A device, a pipe or an open descriptor. Replacing it would cut off whoever holds it.
+    /// One that the tool was given to write to. Opening its file again would empty it.
+    Descriptor(File),
+    /// A device or a pipe. Replacing it would cut off whoever holds it.
     Direct,
 }
 
@@ -87,14 +89,10 @@ impl Destination {
         if ends_in_slash || old.as_ref().is_some_and(Metadata::is_dir) {
             bail!("it is a folder");
         }
-        let (mut target, descriptors) = (in_real_folder(path)?, fs::canonicalize("/dev/fd"));
+        let mut target = in_real_folder(path)?;
         while let Ok(link) = fs::read_link(&target) {
-            if target.parent() == descriptors.as_deref().ok() {
-                return Ok(match target.file_name().and_then(|name| name.to_str()) {
-                    Some("1") => Self::Stdout,
-                    Some("2") => Self::Stderr,
-                    _ => Self::Direct,
-                });
+            if let Some(file) = writable_descriptor(&target) {
+                return Ok(Self::Descriptor(file));
             }
             target = in_real_folder(&target.with_file_name(link))?;
         }
@@ -107,6 +105,17 @@ impl Destination {
         }
         Draft::begin(target, old).map(Self::Draft)
     }
+}
+
+/// A copy of the descriptor that `link` stands for, if it is one that is open for writing.
+fn writable_descriptor(link: &Path) -> Option<File> {
+    let name = link.strip_prefix(fs::canonicalize("/dev/fd").ok()?).ok()?;
+    // SAFETY: it is open, since its link was just read, and no other thread closes any of the
+    // descriptors that the tool was started with.
+    let descriptor = unsafe { BorrowedFd::borrow_raw(name.to_str()?.parse().ok()?) };
+    let flags = fcntl_getfl(descriptor).ok()?;
+    let file = descriptor.try_clone_to_owned().ok()?.into();
+    (flags.intersects(OFlags::WRONLY | OFlags::RDWR)).then_some(file)
 }
 
 /// `path`, with the links in all but its last part followed.
@@ -127,9 +136,11 @@ impl Draft {
     /// `old` describes what is at `target` now.
     fn begin(target: PathBuf, old: Option<Metadata>) -> Result<Self> {
         let folder = target.parent().context("it is a folder")?;
+        // Nobody may open a private file's draft before that has its mode.
+        let mode = if old.is_some() { 0o600 } else { 0o666 };
         let file = tempfile::Builder::new()
             .prefix(".aqlbench-")
-            .permissions(Permissions::from_mode(0o666))
+            .permissions(Permissions::from_mode(mode))
             .tempfile_in(folder)
             .context("its folder must take a new file")?;
         if let Some(old) = old {
@@ -143,8 +154,9 @@ impl Draft {
             let about = statx(CWD, &target, AtFlags::empty(), StatxFlags::empty())?;
             let is_mounted = about.stx_attributes.contains(StatxAttributes::MOUNT_ROOT);
             ensure!(!is_mounted, "it is mounted by itself, {CURE}");
-            // Only root may give a file away, and others have no need to.
-            let _ = fchown(&file, Some(old.uid()), Some(old.gid()));
+            // Only root may give a file away, but any member may leave it to its group.
+            let _ = fchown(&file, None, Some(old.gid()));
+            let _ = fchown(&file, Some(old.uid()), None);
             file.as_file().set_permissions(old.permissions())?;
         }
         Ok(Self { file, target })

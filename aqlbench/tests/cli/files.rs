@@ -4,9 +4,9 @@ use std::ffi::OsStr;
 use std::fs::{self, File, Permissions};
 use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
 use std::os::unix::process::CommandExt;
-use std::process::Stdio;
+use std::process::{Command, Stdio};
 
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{Signal, kill};
@@ -32,6 +32,13 @@ impl Shell {
         let message = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(1), "{line}: {message}");
         assert!(message.contains(cause), "{line}: {message}");
+    }
+
+    /// Has `sh` run `script`, in which `$0` is the tool. Says whether it ended well.
+    fn script(&self, script: &str) -> bool {
+        let mut sh = Command::new("sh");
+        sh.args(["-c", script, env!("CARGO_BIN_EXE_aqlbench")]);
+        sh.current_dir(&self.0).output().unwrap().status.success()
     }
 
     fn names(&self) -> Vec<String> {
@@ -77,6 +84,31 @@ fn a_replaced_file_keeps_its_mode_and_the_links_to_it() {
     assert_eq!(shell.read("data/new"), 1_u32.to_le_bytes());
     let mode = fs::metadata(path("data/counter")).unwrap().permissions();
     assert_eq!(mode.mode() & 0o777, 0o640);
+}
+
+#[test]
+fn a_file_that_another_member_of_its_group_replaces_stays_the_groups() {
+    let shell = Shell::new();
+    let path = shell.0.path().join("shared");
+    shell.write("shared", [0; 4]);
+    if chown(&path, Some(1234), Some(555)).is_err() {
+        return eprintln!("skipped: only root can make another user's file");
+    }
+    let member = "setpriv --groups 555 --bounding-set -chown --inh-caps -chown";
+    assert!(shell.script(&format!("{member} $0 {COUNT} inout:shared --agent cpu")));
+    let now = fs::metadata(path).unwrap();
+    assert_eq!((now.uid(), now.gid()), (0, 555));
+}
+
+#[test]
+fn a_file_behind_stdin_is_replaced_whole_or_not_at_all() {
+    let (shell, old) = (Shell::new(), vec![0; 4000]);
+    shell.write("large", &old);
+    let line = format!("$0 {COUNT} inout:/dev/stdin --agent cpu <large");
+    assert!(!shell.script(&format!("ulimit -f 1; {line}")));
+    assert_eq!(shell.read("large"), old);
+    assert!(shell.script(&line));
+    assert_eq!(shell.read("large"), [&[1], &old[1..]].concat());
 }
 
 #[test]
@@ -131,22 +163,13 @@ fn no_output_replaces_another_or_an_input() {
 }
 
 #[test]
-fn a_log_behind_stderr_is_added_to() {
+fn a_log_behind_a_descriptor_is_added_to() {
     let shell = Shell::new();
-    shell.write("log", "before\n");
-    let log = File::options()
-        .append(true)
-        .open(shell.0.path().join("log"));
-    let mut command = shell.command("inspect builtin --save /dev/stderr");
-    assert!(
-        command
-            .stderr(log.unwrap())
-            .output()
-            .unwrap()
-            .status
-            .success()
-    );
-    assert!(shell.read("log").starts_with(b"before\n{"));
+    for to in ["/dev/stderr 2>>log", "/dev/fd/3 3>>log"] {
+        shell.write("log", "before\n");
+        assert!(shell.script(&format!("$0 inspect builtin --save {to}")));
+        assert!(shell.read("log").starts_with(b"before\n{"), "{to}");
+    }
 }
 
 #[test]
