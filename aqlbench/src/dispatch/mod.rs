@@ -8,13 +8,15 @@ pub(crate) mod throughput;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use aql::{Feature, Support};
 use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 
 pub(crate) use bench::{Bench, Length, verify_count};
 pub(crate) use sweep::{Point, WaitMode};
 
+use self::sweep::Switch;
 use crate::launch::KernelOptions;
 use crate::measure::{pin, progress};
 use crate::options::{Global, duration};
@@ -62,6 +64,11 @@ impl Shared {
         measure: impl Fn(&Bench<'_>, String, Point) -> Result<Row>,
     ) -> Result<()> {
         let agent = global.open(report)?;
+        if (points.iter()).any(|(_, point)| point.device_arguments == Switch::On)
+            && let Support::No(reason) = agent.support(Feature::VisibleDeviceMemory)
+        {
+            bail!("arguments cannot be in device memory: {reason}");
+        }
         let time = Length::Time(self.duration.unwrap_or(Duration::from_secs(1)));
         let length = self.dispatches.map_or(time, Length::Dispatches);
         let mut bench = Bench::new(&agent, global, length)?;

@@ -1,5 +1,6 @@
 //! The ways to dispatch that can be varied, and the rows that a command line asks for.
 
+use std::slice;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -153,17 +154,13 @@ fn up_to(most: u64) -> RangedU64ValueParser {
 impl Axes {
     /// Every point asked for, once, with its row's name. `all` is what [`Axis::All`] stands for.
     pub(super) fn points(&self, command: &str, all: &[Axis]) -> Vec<(String, Point)> {
-        let swept = if self.sweep.contains(&Axis::All) {
-            all
-        } else {
-            &self.sweep
-        };
-        let asked = match swept {
+        let swept = self.sweep.iter().flat_map(|axis| match axis {
+            Axis::All => all,
+            _ => slice::from_ref(axis),
+        });
+        let asked = match self.sweep[..] {
             [] => self.product(),
-            _ => swept
-                .iter()
-                .flat_map(|&axis| self.along(axis).product())
-                .collect(),
+            _ => swept.flat_map(|&axis| self.along(axis).product()).collect(),
         };
         let first_time = |&(at, point): &(usize, &Point)| !asked[..at].contains(point);
         let points = asked.iter().enumerate().filter(first_time);
@@ -276,12 +273,17 @@ mod tests {
     fn sweeps_vary_one_axis_at_a_time() {
         let axes = Axes {
             batch: vec![8],
-            sweep: vec![Axis::All],
+            sweep: vec![Axis::All, Axis::DeviceArguments, Axis::Wait],
             ..Axes::default()
         };
         assert_eq!(
             names(&axes),
-            ["x/batch=8", "x/batch=8/wait=sleep", "x/batch=8/barrier=off"]
+            [
+                "x/batch=8",
+                "x/batch=8/wait=sleep",
+                "x/batch=8/barrier=off",
+                "x/batch=8/device_arguments=on"
+            ]
         );
     }
 }

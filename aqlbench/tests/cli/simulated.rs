@@ -44,7 +44,9 @@ fn arguments_can_be_swept_into_vram() {
         ["throughput", "throughput/device_arguments=on"]
     );
     let shell = Shell::new();
-    let mut command = shell.command(&format!("{line} --agent amd"));
+    // Only a refusal before the first row lets this end.
+    let mut command =
+        shell.command("latency --sweep device-arguments --duration 7days --agent amd");
     let outcome = Sim::new(Gpu::Gfx90a)
         .small_bar()
         .output(&mut command)
