@@ -62,15 +62,14 @@ mod tests {
     use std::rc::Rc;
 
     use super::*;
-    use crate::workload::{Ours, Runner, Runtime};
+    use crate::workload::{Ours, Runtime};
 
     #[test]
     fn the_check_passes_the_graph_and_fails_it_without_one_step() {
         let sizes = [1 << 10, 2 << 10, 3 << 10, 5 << 10];
         let agent = aql::Agent::open(aql::AgentKind::Cpu).unwrap();
         let verdict = |work: Workload| {
-            let ours = Ours::new(&agent, agent.queue_builder(), &work).unwrap();
-            let mut runner = Runner::new(ours, &Rc::new(work)).unwrap();
+            let mut runner = Ours::start(&agent, agent.queue_builder(), &Rc::new(work)).unwrap();
             let graph = runner.record(Ours::graph).unwrap();
             check(sizes, &runner.turn(&graph).unwrap().results).is_ok()
         };

@@ -121,9 +121,32 @@ impl<'a> Field<'a> {
     /// Starts a peer if `name` is wanted. If that fails, the report says why it is absent.
     fn try_peer<T>(&mut self, name: &str, start: impl FnOnce() -> Result<T>) -> Option<T> {
         let started = self.wants(name).then(start)?;
-        started
-            .map_err(|error| self.absent.push((name.into(), format!("{error:#}"))))
-            .ok()
+        self.or_absent([name], started)
+    }
+
+    /// What has `started`. If it has not, the report says why each of `names` is absent.
+    fn or_absent<'n, T>(
+        &mut self,
+        names: impl IntoIterator<Item = &'n str>,
+        started: Result<T>,
+    ) -> Option<T> {
+        let explain = |error| {
+            let reason = |name: &str| (name.into(), format!("{error:#}"));
+            self.absent.extend(names.into_iter().map(reason));
+        };
+        started.map_err(explain).ok()
+    }
+}
+
+/// Work of ours may be too large for a small card or a simulator, and is then only absent. Any other
+/// failure to start it is the run's.
+fn unless_broken<T>(started: Result<T>) -> Result<Result<T>> {
+    use aql::Error::{OutOfMemory, Timeout};
+    match started {
+        Err(error) if !matches!(error.downcast_ref(), Some(OutOfMemory { .. } | Timeout(_))) => {
+            Err(error)
+        }
+        started => Ok(started),
     }
 }
 
@@ -167,10 +190,9 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     if contenders.is_empty() && absent.is_empty() && syscalls.is_empty() {
         Err(Usage("--only matches no row".into()))?;
     }
-    if contenders
-        .iter()
-        .any(|row| row.name().starts_with("decode"))
-    {
+    let has_shape = |name: &str| workloads::MODELS.iter().any(|(it, _)| name.starts_with(it));
+    let has_model = contenders.iter().map(Contender::name).any(has_shape);
+    if has_model {
         report.settings(json!({ "shape": size.name() }));
     }
     report.check_baseline(contenders.iter().map(Contender::name))?;
@@ -197,6 +219,12 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     let targets = targets::judge(agent.kind(), global.own_queue_kind(), &figures);
 
     show_rows(report, &rows)?;
+    if has_model {
+        report.text(format!(
+            "The model of decode/ and decode-fused/ is {}.",
+            size.name()
+        ));
+    }
     if !syscalls.is_empty() {
         let counts: Vec<_> = syscalls
             .iter()

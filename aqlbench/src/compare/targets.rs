@@ -114,6 +114,9 @@ pub(super) struct Target {
     goal: Goal,
     ratio: Option<f64>,
     met: Option<bool>,
+    /// How much more ours costs, for a goal that is a difference.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    added_ns: Option<f64>,
 }
 
 /// The targets for which our own figure was measured.
@@ -126,12 +129,17 @@ pub(super) fn judge(kind: AgentKind, queue: QueueKind, figures: &Figures) -> Vec
             Adds(most) => (own / other, own - other <= most),
         });
         let (ratio, met) = verdict.unzip();
+        let added_ns = figures
+            .get(&against)
+            .filter(|_| matches!(goal, Adds(_)))
+            .map(|other| own - other);
         Some(Target {
             ours,
             against,
             goal,
             ratio,
             met,
+            added_ns,
         })
     };
     goals(kind, queue).into_iter().filter_map(judge).collect()
@@ -142,11 +150,13 @@ pub(super) fn tabulate(targets: &[Target]) -> String {
         let (goal, sense) = match target.goal {
             Ahead(least) => (format!("{least}x or more"), "cheaper than"),
             Within(most) => (format!("{most}x or less"), "the cost of"),
-            Adds(most) => (format!("+{} µs or less", most / 1e3), "the cost of"),
+            Adds(most) => (format!("+{} µs or less", most / 1e3), "over"),
         };
-        let ratio = target
-            .ratio
-            .map_or("-".into(), |ratio| format!("{ratio:.2}x"));
+        let ratio = match (target.added_ns, target.ratio) {
+            (Some(added), _) => format!("{:+.1} µs", added / 1e3),
+            (_, Some(ratio)) => format!("{ratio:.2}x"),
+            _ => "-".into(),
+        };
         let verdict = target
             .met
             .map_or("not measured", |met| if met { "met" } else { "MISSED" });
@@ -182,5 +192,15 @@ mod tests {
             .map(|target| target.ratio.zip(target.met))
             .collect();
         assert_eq!(verdicts, [Some((3.0, false)), Some((2.0, true)), None]);
+    }
+
+    #[test]
+    fn a_goal_that_is_a_difference_shows_the_difference() {
+        for (ours, added, verdict) in [(14_500.0, "+9.5 µs", "met"), (16e3, "+11.0 µs", "MISSED")]
+        {
+            let figures = [("handover/aql".into(), ours), ("handover/cuda".into(), 5e3)].into();
+            let text = tabulate(&judge(AgentKind::Cuda, QueueKind::Default, &figures));
+            assert!(text.contains(added) && text.contains(verdict), "{text}");
+        }
     }
 }

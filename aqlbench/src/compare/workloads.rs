@@ -3,34 +3,36 @@
 use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use aql::{Agent, AgentKind};
 use serde_json::json;
 
 use super::contender::Contender;
 use super::cuda::Cuda;
-use super::{Field, large, worker};
+use super::{Field, large, unless_broken, worker};
 use crate::decode::{self, Size};
 use crate::measure::Distribution;
 use crate::options::Global;
 use crate::report::QueueKind;
 use crate::workload::{Ours, Runner, Runtime, Turn, Way, Workload};
 
+/// The sections whose model `--shape` chooses, and whether its kernels are fused.
+pub(super) const MODELS: [(&str, bool); 2] = [("decode/", false), ("decode-fused/", true)];
+
 const AQL_GRAPH: (&str, Way<Ours>) = ("aql-graph", Ours::graph);
+const CUDA: (&str, Way<Cuda>) = ("cuda", Cuda::launches);
 const CUDA_GRAPH: (&str, Way<Cuda>) = ("cuda-graph", Cuda::graph);
+const CUDA_PDL: (&str, Way<Cuda>) = ("cuda-graph-pdl", Cuda::dependent_launch_graph);
+const CUDA_WIDE: (&str, Way<Cuda>) = ("cuda-graph-wide", Cuda::wide_graph);
 
 pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global, size: Size) -> Result<()> {
-    let queue = || global.queue_of(agent, QueueKind::Default);
-    let ours = |work: &Workload| Ours::new(agent, queue(), work);
-    let cuda = |work: &Workload| Cuda::new(agent, work);
-    for (section, is_fused) in [("decode/", false), ("decode-fused/", true)] {
+    for (section, is_fused) in MODELS {
         let group = Group::decode(section, size, is_fused);
+        let ours = || decode::start(agent, global, &group.work);
         group.enter_ours(field, ours, &[AQL_GRAPH, ("aql", Ours::launches)])?;
         match agent.kind() {
             AgentKind::Cuda => {
-                let dependent = ("cuda-graph-pdl", Cuda::dependent_launch_graph as _);
-                let ways = [("cuda", Cuda::launches as _), CUDA_GRAPH, dependent];
-                group.enter_peers(field, cuda, &ways);
+                group.enter_cuda(field, agent, &[CUDA, CUDA_GRAPH, CUDA_PDL, CUDA_WIDE])
             }
             AgentKind::Amd => group.enter_hip(field, || {
                 worker::Decoder::start(agent, global, size, is_fused)
@@ -39,14 +41,18 @@ pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global, size: Siz
         }
     }
     if agent.kind() == AgentKind::Cuda {
-        let wide = [CUDA_GRAPH, ("cuda-graph-wide", Cuda::wide_graph)];
-        for (group, peers) in [
-            (Group::decode("decode-1b/", Size::Large, false), &wide[..1]),
-            (Group::large("large/", large::BEYOND_L2), &wide),
-            (Group::large("large-l2/", large::WITHIN_L2), &wide),
+        for (group, other) in [
+            (Group::decode("decode-1b/", Size::Large, false), CUDA_PDL),
+            (Group::large("large/", large::BEYOND_L2), CUDA_WIDE),
+            (Group::large("large-l2/", large::WITHIN_L2), CUDA_WIDE),
         ] {
-            group.enter_ours(field, ours, &[AQL_GRAPH])?;
-            group.enter_peers(field, cuda, peers);
+            let queue = global.queue_of(agent, QueueKind::Default);
+            group.enter_ours(
+                field,
+                || Ours::start(agent, queue, &group.work),
+                &[AQL_GRAPH],
+            )?;
+            group.enter_cuda(field, agent, &[CUDA_GRAPH, other]);
         }
     }
     Ok(())
@@ -117,57 +123,42 @@ impl Group {
         .with(json!({ "steps": self.work.steps.len() }))
     }
 
-    /// The full names of those of `ways` that are wanted.
-    fn wanted<T: Copy>(&self, field: &Field, ways: &[(&str, T)]) -> Vec<(String, T)> {
+    /// The full names of those of `ways` that are wanted, if any is.
+    fn wanted<T: Copy>(&self, field: &Field, ways: &[(&str, T)]) -> Option<Vec<(String, T)>> {
         let named = (ways.iter()).map(|&(name, way)| (format!("{}{name}", self.section), way));
-        named.filter(|(name, _)| field.wants_row(name)).collect()
-    }
-
-    /// The wanted rows of one runtime, which share its memory. If it cannot start, as on a small
-    /// card, they are absent.
-    fn rows<'a, R: Runtime + 'a>(
-        self: &Rc<Self>,
-        field: &mut Field,
-        start: impl FnOnce(&Workload) -> Result<R>,
-        ways: &[(&str, Way<R>)],
-        is_peer: bool,
-    ) -> Vec<(String, Result<Contender<'a>>)> {
-        let ways = self.wanted(field, ways);
-        let start = || Runner::new(start(&self.work)?, &self.work);
-        let Some(runner) = (ways.first()).and_then(|(name, _)| field.try_peer(name, start)) else {
-            return Vec::new();
-        };
-        let runner = Rc::new(RefCell::new(runner));
-        let row = |(name, way): (String, _)| {
-            let (recording, runner) = (runner.borrow_mut().record(way), runner.clone());
-            let turn = recording.map(|recording| move || runner.borrow_mut().turn(&recording));
-            (name.clone(), turn.map(|turn| self.row(name, is_peer, turn)))
-        };
-        ways.into_iter().map(row).collect()
+        let wanted = Vec::from_iter(named.filter(|(name, _)| field.wants_row(name)));
+        (!wanted.is_empty()).then_some(wanted)
     }
 
     fn enter_ours(
         self: &Rc<Self>,
         field: &mut Field,
-        start: impl FnOnce(&Workload) -> Result<Ours>,
+        start: impl FnOnce() -> Result<Runner<Ours>>,
         ways: &[(&str, Way<Ours>)],
     ) -> Result<()> {
-        for (name, row) in self.rows(field, start, ways, false) {
-            field.enter([row.map_err(|error| error.context(name))?]);
+        let Some(ways) = self.wanted(field, ways) else {
+            return Ok(());
+        };
+        let started = unless_broken(start()).context(self.section)?;
+        if let Some(runner) = share(field, &ways, started) {
+            for (name, way) in ways {
+                let turn = turns(&runner, way).with_context(|| name.clone())?;
+                field.enter([self.row(name, false, turn)]);
+            }
         }
         Ok(())
     }
 
     /// A way that this GPU does not have is absent.
-    fn enter_peers(
-        self: &Rc<Self>,
-        field: &mut Field,
-        start: impl FnOnce(&Workload) -> Result<Cuda>,
-        ways: &[(&str, Way<Cuda>)],
-    ) {
-        for (name, row) in self.rows(field, start, ways, true) {
-            let row = field.try_peer(&name, || row);
-            field.enter(row);
+    fn enter_cuda(self: &Rc<Self>, field: &mut Field, agent: &Agent, ways: &[(&str, Way<Cuda>)]) {
+        let start = || Runner::new(Cuda::new(agent, &self.work)?, &self.work);
+        if let Some(ways) = self.wanted(field, ways)
+            && let Some(runner) = share(field, &ways, start())
+        {
+            for (name, way) in ways {
+                let turn = field.or_absent([&*name], turns(&runner, way));
+                field.enter(turn.map(|turn| self.row(name, true, turn)));
+            }
         }
     }
 
@@ -176,16 +167,34 @@ impl Group {
         field: &mut Field,
         start: impl FnOnce() -> Result<worker::Decoder>,
     ) {
-        let ways = self.wanted(field, &[("hip", false), ("hip-graph", true)]);
-        let Some(decoder) = (ways.first()).and_then(|(name, _)| field.try_peer(name, start)) else {
-            return;
-        };
-        let decoder = Rc::new(RefCell::new(decoder));
-        field.enter(ways.into_iter().map(|(name, as_graph)| {
-            let decoder = decoder.clone();
-            self.row(name, true, move || decoder.borrow_mut().turn(as_graph))
-        }));
+        if let Some(ways) = self.wanted(field, &[("hip", false), ("hip-graph", true)])
+            && let Some(decoder) = share(field, &ways, start())
+        {
+            field.enter(ways.into_iter().map(|(name, as_graph)| {
+                let decoder = decoder.clone();
+                self.row(name, true, move || decoder.borrow_mut().turn(as_graph))
+            }));
+        }
     }
+}
+
+/// A runtime for all of `ways`, which share its memory. If it has not started, they are absent.
+fn share<T, W>(
+    field: &mut Field,
+    ways: &[(String, W)],
+    started: Result<T>,
+) -> Option<Rc<RefCell<T>>> {
+    let names = ways.iter().map(|(name, _)| &**name);
+    Some(Rc::new(field.or_absent(names, started)?.into()))
+}
+
+/// Records the steps in one `way`, and gives what takes a turn with them.
+fn turns<R: Runtime>(
+    runner: &Rc<RefCell<Runner<R>>>,
+    way: Way<R>,
+) -> Result<impl FnMut() -> Result<Turn> + use<R>> {
+    let (recording, runner) = (runner.borrow_mut().record(way)?, runner.clone());
+    Ok(move || runner.borrow_mut().turn(&recording))
 }
 
 #[cfg(test)]

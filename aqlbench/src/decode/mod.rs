@@ -7,7 +7,8 @@ mod shape;
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use aql::{Agent, AgentKind};
 use clap::builder::RangedU64ValueParser;
 use serde_json::json;
 
@@ -15,10 +16,10 @@ pub(crate) use self::model::workload;
 pub(crate) use self::reference::check;
 pub(crate) use self::shape::Size;
 use crate::measure::Distribution;
-use crate::options::Global;
+use crate::options::{Global, Usage};
 use crate::output;
-use crate::report::{Report, Row};
-use crate::workload::{Ours, Runner, Runtime};
+use crate::report::{QueueKind, Report, Row};
+use crate::workload::{Ours, Runner, Runtime, Workload};
 
 #[derive(Debug, clap::Args)]
 pub(crate) struct Options {
@@ -40,11 +41,22 @@ pub(crate) struct Options {
     pub(crate) graphviz: Option<PathBuf>,
 }
 
+/// Sets up a model whose size the user can choose.
+pub(crate) fn start(agent: &Agent, global: &Global, work: &Rc<Workload>) -> Result<Runner<Ours>> {
+    let queue = global.queue_of(agent, QueueKind::Default);
+    Ours::start(agent, queue, work).context("cannot set up the model, whose size --shape chooses")
+}
+
 pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Result<()> {
     const ROW: &str = "decode";
     output::check(options.graphviz.as_deref(), global.baseline.as_deref())?;
     let agent = global.open(report)?;
-    report.queue(&agent, global.user_queue_kind());
+    if agent.kind() == AgentKind::Cuda && global.user_queue_kind() == QueueKind::Resident {
+        Err(Usage(
+            "a resident queue cannot run the model; leave out --queue".into(),
+        ))?;
+    }
+    report.queue(&agent, QueueKind::Default);
     let size = options.shape.unwrap_or(Size::usual(&agent));
     let mut shape = size.shape();
     shape.tokens = options.tokens.unwrap_or(shape.tokens);
@@ -57,8 +69,7 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     report.check_baseline([ROW])?;
 
     let work = Rc::new(workload(shape, options.fused));
-    let queue = global.queue_of(&agent, global.user_queue_kind());
-    let mut runner = Runner::new(Ours::new(&agent, queue, &work)?, &work)?;
+    let mut runner = start(&agent, global, &work)?;
     let (way, recording) = match options.launches {
         true => ("plain launches", runner.record(Ours::launches)?),
         false => ("a graph", runner.record(Ours::graph)?),

@@ -167,7 +167,26 @@ fn attend(queries: &Vectors, keys: &Vectors, values: &Vectors) -> Vectors {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::decode::Size;
+    use crate::decode::{Size, workload};
+    use crate::workload::{Ours, Runtime};
+
+    #[test]
+    fn the_check_needs_every_step() {
+        let agent = aql::Agent::open(aql::AgentKind::Cpu).unwrap();
+        let mut shape = Size::Tiny.shape();
+        (shape.layers, shape.tokens) = (1, 2);
+        for is_fused in [false, true] {
+            let steps = workload(shape, is_fused).steps.len();
+            for left_out in (0..steps).map(Some).chain([None]) {
+                let mut work = workload(shape, is_fused);
+                let step = left_out.map(|at| work.steps.remove(at));
+                let mut runner = Ours::start(&agent, agent.queue_builder(), &work.into()).unwrap();
+                let launches = runner.record(Ours::launches).unwrap();
+                let results = runner.turn(&launches).unwrap().results;
+                assert_eq!(check(&shape, &results).is_ok(), step.is_none(), "{step:?}");
+            }
+        }
+    }
 
     #[test]
     fn one_wrong_logit_or_token_is_found() {

@@ -1,12 +1,14 @@
 //! Workloads through this library. It learns which slices each step reads and writes, and no more.
 
+use std::rc::Rc;
+
 use anyhow::{Context, Result};
 use aql::{
     Agent, ArgumentList, Buffer, Grid, Kernel, Launch, MemoryKind, Module, Plan, Program, Queue,
     QueueBuilder, Wait,
 };
 
-use super::{AMDGPU, Allocation, Argument, PTX, Runtime, Step, Tensor, Workload, cpu};
+use super::{AMDGPU, Allocation, Argument, PTX, Runner, Runtime, Step, Tensor, Workload, cpu};
 
 pub(crate) struct Ours {
     queue: Queue,
@@ -29,16 +31,21 @@ impl Recording {
 }
 
 impl Ours {
-    pub(crate) fn new(agent: &Agent, queue: QueueBuilder, workload: &Workload) -> Result<Self> {
+    pub(crate) fn start(
+        agent: &Agent,
+        queue: QueueBuilder,
+        workload: &Rc<Workload>,
+    ) -> Result<Runner<Self>> {
         let allocate = |&Allocation { words, is_on_host }| match is_on_host {
             true => agent.buffer_in(MemoryKind::Host, words),
             false => agent.buffer(words),
         };
-        Ok(Self {
+        let ours = Self {
             buffers: (workload.allocations.iter().map(allocate)).collect::<Result<_, _>>()?,
             module: agent.load(&cpu::add_to(Program::new().amdgpu(AMDGPU).ptx(PTX)))?,
             queue: queue.wait(Wait::Spin).wait_when_full(true).build()?,
-        })
+        };
+        Runner::new(ours, workload)
     }
 }
 

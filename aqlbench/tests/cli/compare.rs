@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use kfd_sim::{Gpu, Processor, Sim};
+use kfd_sim::{Gpu, Processor, Sim, Trouble};
 use serde_json::Value;
 
 use crate::{Shell, column};
@@ -98,6 +98,31 @@ fn dispatches_that_complete_without_running_fail_their_row() {
             "{outcome}"
         );
     }
+}
+
+#[test]
+fn our_rows_are_absent_only_if_the_work_is_too_large() {
+    let (shell, sim) = (Shell::new(), || Sim::new(Gpu::Gfx942));
+    let decode = |sim: Sim, options| {
+        let line = format!("compare --agent amd --json --only decode/aql {options}");
+        sim.output(&mut shell.command(&line)).unwrap()
+    };
+    for (sim, options) in [
+        (sim().vram(1 << 30), "--shape 1b"),
+        (
+            sim().trouble(1, Trouble::Hang),
+            "--shape tiny --timeout 500ms",
+        ),
+    ] {
+        let outcome = decode(sim, options);
+        let report: Value = serde_json::from_str(&outcome.stdout).expect(&outcome.stderr);
+        let absent = &report["absent"];
+        assert_eq!(names(absent, "name"), ["decode/aql-graph", "decode/aql"]);
+        assert!(names(absent, "reason")[1].contains("--shape"), "{absent}");
+    }
+    let outcome = decode(sim().trouble(1, Trouble::Reset), "--shape tiny");
+    let is_named = outcome.stderr.contains("error: decode/: cannot set up");
+    assert!(outcome.status.code() == Some(1) && is_named, "{outcome}");
 }
 
 #[test]

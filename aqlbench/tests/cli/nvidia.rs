@@ -91,8 +91,21 @@ fn compare_sets_a_hand_over_beside_cudas_own() {
 fn every_way_to_decode_gives_the_same_bits() {
     let line = "compare --only decode-fused/ --shape tiny --rounds 1 --queue default";
     let report = run(&Shell::new(), line).unwrap();
-    let ways = ["aql-graph", "aql", "cuda", "cuda-graph", "cuda-graph-pdl"];
+    let ways = [
+        "aql-graph",
+        "aql",
+        "cuda",
+        "cuda-graph",
+        "cuda-graph-pdl",
+        "cuda-graph-wide",
+    ];
     let rows = ways.map(|way| format!("decode-fused/{way}"));
     let names = column(&report["rows"], "name");
     assert_eq!(names, rows, "{}", report["absent"]);
+}
+
+#[test]
+fn decode_refuses_a_resident_queue() {
+    let message = run(&Shell::new(), "decode --shape tiny --queue resident").unwrap_err();
+    assert!(message.contains("leave out --queue"), "{message}");
 }

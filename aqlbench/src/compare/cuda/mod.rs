@@ -14,9 +14,9 @@ use aql::{Agent, Buffer, CopyQueue, Grid, Module, Program, Queue, Wait};
 
 use self::peers::Peers;
 pub(super) use self::workload::Cuda;
-use super::Field;
 use super::burst::Operands;
 use super::contender::{Contender, fill_turn, timed};
+use super::{Field, unless_broken};
 use crate::options::Global;
 use crate::report::QueueKind;
 
@@ -96,18 +96,12 @@ pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result
             field.enter(turns::contenders(&peers.native, &module, queue, length)?);
         }
     }
-    // A small card may not have the memory.
     for (section, adds) in [("kernels/", STREAMED), ("bandwidth/", HUGE)] {
-        let rows = field.try_peer(section, || {
-            let ours = add(&format!("{section}aql"), adds, &module, default.build()?)?;
-            Ok([ours, peers.add(&format!("{section}cuda"), adds)?])
-        });
-        field.enter(rows.into_iter().flatten());
+        let ours = |name: &str| add(name, adds, &module, default.build()?);
+        enter_pair(field, section, ours, |name| peers.add(name, adds))?;
     }
-    let rows = field.try_peer("copy/", || {
-        Ok([copy(agent, default.build_copy()?)?, peers.copy()?])
-    });
-    field.enter(rows.into_iter().flatten());
+    let ours = |name: &str| copy(name, agent, default.build_copy()?);
+    enter_pair(field, "copy/", ours, |name| peers.copy(name))?;
     if field.wants("load/") {
         let others = (0..LOADED_MODULES).map(|_| agent.load(&aql_kernels::program()));
         let others = others.collect::<Result<Rc<[_]>, _>>()?;
@@ -119,6 +113,23 @@ pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result
             ]);
         }
     }
+    Ok(())
+}
+
+/// Enters the two rows of a `section` that a small card may not have the memory for.
+fn enter_pair(
+    field: &mut Field,
+    section: &str,
+    ours: impl FnOnce(&str) -> Result<Contender<'static>>,
+    cudas: impl FnOnce(&str) -> Result<Contender<'static>>,
+) -> Result<()> {
+    let [aql, cuda] = ["aql", "cuda"].map(|way| format!("{section}{way}"));
+    if field.wants_row(&aql) {
+        let row = field.or_absent([&*aql], unless_broken(ours(&aql))?);
+        field.enter(row);
+    }
+    let row = field.try_peer(&cuda, || cudas(&cuda));
+    field.enter(row);
     Ok(())
 }
 
@@ -168,10 +179,10 @@ fn add<'a>(
     }))
 }
 
-fn copy<'a>(agent: &Agent, mut queue: CopyQueue) -> Result<Contender<'a>> {
+fn copy<'a>(name: &str, agent: &Agent, mut queue: CopyQueue) -> Result<Contender<'a>> {
     let (mut from, mut to) = (agent.buffer::<u32>(COPY_WORDS)?, agent.buffer(COPY_WORDS)?);
     queue.fill(&mut from, COPIED)?.wait()?;
-    Ok(Contender::ours("copy/aql", move |times| {
+    Ok(Contender::ours(name, move |times| {
         let mut run = || {
             (0..COPIES).try_for_each(|_| queue.copy(&mut to, &from).map(drop))?;
             Ok(queue.wait_idle()?)

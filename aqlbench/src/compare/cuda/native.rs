@@ -10,7 +10,7 @@ use aql_cuda::{Context, Current};
 
 pub(super) const PAGE_WORDS: usize = 1024;
 
-/// A context whose waits spin, with one module and one stream.
+/// The primary context, with one module and one stream. By default the driver's waits spin.
 pub(super) struct Native {
     pub(super) context: Context,
     pub(super) module: Handle,

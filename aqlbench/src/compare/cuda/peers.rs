@@ -173,10 +173,10 @@ impl Peers {
         }))
     }
 
-    pub(super) fn copy(&self) -> Result<Contender<'static>> {
+    pub(super) fn copy(&self, name: &str) -> Result<Contender<'static>> {
         let words = |value| self.native.device_words(COPY_WORDS, value);
         let (from, to, peers) = (words(COPIED)?, words(0)?, self.clone());
-        Ok(Contender::peer("copy/cuda", move |times| {
+        Ok(Contender::peer(name, move |times| {
             let (driver, native) = (peers.take_over()?, &*peers.native);
             // SAFETY: both allocations are this long, and live as long as the context.
             let copy = |_| unsafe { driver.cuMemcpyAsync(to, from, 4 * COPY_WORDS, native.stream) };
