@@ -149,7 +149,8 @@ impl Launcher<'_> {
         };
         self.runs.push(Started {
             signal,
-            kernel,
+            // A timed kernel may have ended already, so its run would not show how long it took.
+            kernel: kernel.filter(|_| timed.is_none()),
             may_print,
         });
         Ok(true)

@@ -10,6 +10,7 @@ use crate::memory::{DeviceMemory, Heap};
 use crate::paster::{Contents, Paster};
 use crate::ptx::module::Module as Outline;
 use crate::ptx::prologue::{self, Edited};
+use crate::ptx::step::MOST_ARGUMENT_BYTES;
 use crate::warm_up::{LARGEST_FRAME_AT_LOAD, WarmServices, reserve_stack};
 use aql_packets::DeviceAddress;
 use std::collections::HashMap;
@@ -84,8 +85,9 @@ impl Loader {
             if let Some(&place) = places.get(&*function.name) {
                 describe(function, &outline, place, edited);
             }
+            let has_room = (function.parameters.iter()).all(|it| it.end <= MOST_ARGUMENT_BYTES);
             // A second module would have its own copy of the variables.
-            if function.waits && !function.may_use_globals {
+            if function.waits && has_room && !function.may_use_globals {
                 function.step_source = Some(Arc::clone(&source));
             }
         }

@@ -110,6 +110,7 @@ impl Queue {
     ///
     /// As for [`launch`](Self::launch), for every step. The plan lets steps overlap on the word of
     /// their arguments, so it matters that each stays within the very ranges that it was given.
+    /// Work that other threads submit during this call may overlap the run.
     pub unsafe fn run(&mut self, plan: &Plan) -> Result<Completion> {
         // SAFETY: the caller trusts the kernels.
         unsafe { self.state.replay(&mut self.producer, plan) }

@@ -1,7 +1,7 @@
 //! What the agent holds of the driver's, and which calls it makes.
 
 use aql::packets::Barrier;
-use aql::{Agent, AgentKind, Completion, Grid, Program, Queue, Result};
+use aql::{Agent, AgentKind, Completion, Grid, Packed, Program, Queue, Result};
 use cuda_stand_in::{Control, test};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -232,6 +232,34 @@ fn only_a_kernel_that_cannot_poll_and_has_been_brief_shares_an_event() -> Result
         for _ in 0..20 {
             assert_eq!(events(&polls)?, 16);
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_step_with_no_room_for_the_prologue_costs_the_others_of_its_file_nothing() -> Result<()> {
+    const PTX: &str = ".version 7.8\n.target sm_90\n.address_size 64
+        .visible .entry small() { ret; }
+        .visible .entry large(.param .align 4 .b8 bytes[4064]) { ret; }";
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let (module, mut graph) = (agent.load(&Program::new().ptx(PTX))?, agent.graph());
+        graph.launch(
+            &module.kernel("large")?,
+            Grid::SINGLE,
+            (Packed(&[0; 4064]),),
+        )?;
+        let before = control.calls("byte of PTX");
+        drop(graph.compile()?);
+        assert_eq!(control.calls("byte of PTX"), before);
+
+        let mut graph = agent.graph();
+        for _ in 0..3 {
+            graph.launch(&module.kernel("small")?, Grid::SINGLE, ())?;
+        }
+        drop(graph.compile()?);
+        assert!(control.calls("byte of PTX") > before);
+        assert_eq!(control.calls("early node"), 2);
         Ok(())
     })
 }

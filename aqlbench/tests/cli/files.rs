@@ -87,13 +87,12 @@ fn a_replaced_file_keeps_its_mode_and_the_links_to_it() {
 }
 
 #[test]
+#[ignore = "needs root, to make another user's file"]
 fn a_file_that_another_member_of_its_group_replaces_stays_the_groups() {
     let shell = Shell::new();
     let path = shell.0.path().join("shared");
     shell.write("shared", [0; 4]);
-    if chown(&path, Some(1234), Some(555)).is_err() {
-        return eprintln!("skipped: only root can make another user's file");
-    }
+    chown(&path, Some(1234), Some(555)).unwrap();
     let member = "setpriv --groups 555 --bounding-set -chown --inh-caps -chown";
     assert!(shell.script(&format!("{member} $0 {COUNT} inout:shared --agent cpu")));
     let now = fs::metadata(path).unwrap();

@@ -34,7 +34,7 @@ fn compile_file(gpu: &Arc<Gpu>, ptx: &str, wanted: &HashMap<&str, &Function>) ->
     let paused = gpu.blocks.pause();
     let module = match Module::load(&paused, gpu, |driver| driver.load(&text)) {
         Ok(module) => Some(Arc::new(module)),
-        // As when a kernel has no room for the parameter. They all run as they were loaded.
+        // They all run as they were loaded.
         Err(error) if error.is_invalid_ptx() => None,
         Err(error) => return Err(error),
     };

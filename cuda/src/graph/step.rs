@@ -72,15 +72,8 @@ impl Link {
         let dispatch = &step.dispatch;
         let form = step_form(&kernel).filter(|_| !shape::is_cooperative(dispatch));
         let may_overlap = !dispatch.header.barrier() && shape::attributes(dispatch).count() == 0;
-        let order = form.map(|form| match previous.and_then(|link| link.order.as_mut()) {
-            Some(order) if may_overlap && form.can_be_free => {
-                if *order == Order::Early {
-                    *order = Order::Late;
-                }
-                Order::Free
-            }
-            _ => Order::Early,
-        });
+        let previous = previous.and_then(|link| link.order.as_mut());
+        let order = form.map(|form| Order::after(previous, may_overlap && form.can_be_free));
         Self {
             kernel,
             step,

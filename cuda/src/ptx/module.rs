@@ -12,6 +12,9 @@ const HEADER_MARK: &str = "; // aql.h";
 /// The qualifiers of a load that sees what others write meanwhile.
 const FRESH: [&str; 5] = ["volatile", "relaxed", "acquire", "cv", "cg"];
 
+/// How the names of the registers that tell the time start.
+const CLOCKS: [&str; 2] = ["%clock", "%globaltimer"];
+
 /// How the names of the math library's tables start, which nothing ever writes.
 const TABLES: &str = "__cudart_";
 
@@ -44,7 +47,7 @@ pub(crate) struct Uses {
     polls: bool,
     /// `%nctaid`.
     pub(super) block_counts: bool,
-    /// `%nclusterid`.
+    /// `%nclusterid`, or the instruction that takes over a block that has not started.
     pub(super) cluster_counts: bool,
 }
 
@@ -137,11 +140,13 @@ impl<'t> Function<'t> {
                     self.has_shared |= token == ".shared";
                     self.uses.globals |= matches!(token, ".global" | ".const");
                 }
-                "atom" | "fence" | "membar" | "nanosleep" | "%clock" | "%clock64"
-                | "%globaltimer" => self.uses.polls = true,
+                "atom" | "fence" | "membar" | "nanosleep" | "multimem" | "suld" => {
+                    self.uses.polls = true
+                }
+                _ if CLOCKS.iter().any(|clock| token.starts_with(clock)) => self.uses.polls = true,
                 "ld" => self.uses.polls |= token.split('.').any(|part| FRESH.contains(&part)),
                 "%nctaid" => self.uses.block_counts = true,
-                "%nclusterid" => self.uses.cluster_counts = true,
+                "%nclusterid" | "clusterlaunchcontrol" => self.uses.cluster_counts = true,
                 "shfl" | "vote" | "match" | "redux" | "elect" | "mma" | "wmma" | "wgmma"
                 | "ldmatrix" | "stmatrix" | "movmatrix" => self.uses.lanes |= token.contains('.'),
                 stem @ ("%tid" | "%ntid" | "%ctaid") => {

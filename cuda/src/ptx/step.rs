@@ -5,7 +5,7 @@
 //! waits is its [`Order`]. Before it waits it prefetches what it will read.
 
 use super::module::{Function, Module};
-use super::prologue;
+use super::prologue::{self, GridParameter};
 use super::text::{Tokens, splice};
 use std::collections::HashSet;
 
@@ -20,6 +20,19 @@ pub(crate) enum Order {
     /// It follows a late or a free step, and runs beside that. Only its spare blocks wait, which do
     /// nothing else, so that its end still shows that all before it have ended.
     Free = 2,
+}
+
+impl Order {
+    /// That of the step after `previous`, which is `None` unless that step has this form too.
+    pub(crate) fn after(previous: Option<&mut Self>, may_overlap: bool) -> Self {
+        let Some(previous) = previous.filter(|_| may_overlap) else {
+            return Self::Early;
+        };
+        if *previous == Self::Early {
+            *previous = Self::Late;
+        }
+        Self::Free
+    }
 }
 
 /// How many ranges a step can prefetch.
@@ -44,6 +57,10 @@ pub(crate) struct StepParameter {
     /// Each at most 2^30.
     pub(crate) prefetch_bytes: [u32; PREFETCHES],
 }
+
+/// The most bytes of a kernel's own parameters that leave room for the added ones, in any version of PTX.
+pub(crate) const MOST_ARGUMENT_BYTES: u32 =
+    4096 - (size_of::<GridParameter>() + size_of::<StepParameter>()) as u32;
 
 const BLOCK_COUNTS: [&str; 3] = ["%nctaid.x", "%nctaid.y", "%nctaid.z"];
 
@@ -75,7 +92,11 @@ pub(crate) fn edit(module: &Module<'_>, capability: u32, names: &HashSet<&str>) 
 /// Whether `kernel` would notice spare blocks, by a count of them that [`edit`] does not replace.
 pub(crate) fn sees_spare_blocks<'t>(module: &Module<'t>, kernel: &Function<'t>) -> bool {
     let called = module.used_by_callees(kernel);
-    called.block_counts || called.cluster_counts || kernel.uses.cluster_counts
+    let is_left = |token: &str| token.starts_with("%nctaid") && !BLOCK_COUNTS.contains(&token);
+    called.block_counts
+        || called.cluster_counts
+        || kernel.uses.cluster_counts
+        || Tokens(kernel.body).any(is_left)
 }
 
 fn around_wait() -> String {

@@ -1,6 +1,7 @@
 use super::limits::{Needs, Reason};
 use super::module::Module;
 use super::paste::{self, Compiled, Pasted};
+use super::step::Order;
 use super::text::declared_names;
 use super::{prologue, step};
 use aql_packets::KernelDispatch;
@@ -384,4 +385,72 @@ fn a_kernel_may_use_globals_if_it_or_a_function_that_it_calls_names_one() {
             .map(|kernel| kernel.name)
             .eq(["own", "called", "prints", "inner"])
     );
+}
+
+#[test]
+fn every_way_to_count_blocks_is_replaced_or_known() {
+    let text = ".version 8.6 .target sm_100 .address_size 64
+        .func counts() { mov.u32 %r1, %nctaid.x; }
+        .entry replaced() { mov.u32 %r1, %nctaid.x; mov.u32 %r2, %nctaid.z; }
+        .entry called() { call counts; }
+        .entry vector() { mov.v4.u32 {%r0, %r1, %r2, %r3}, %nctaid; }
+        .entry colour() { mov.u32 %r1, %nctaid.r; }
+        .entry clusters() { mov.u32 %r1, %nclusterid.x; }
+        .entry steals() { clusterlaunchcontrol.try_cancel.async.b128 [%r1], [%r2]; }";
+    let module = Module::read(text).unwrap();
+    let blind = (module.kernels.iter()).filter(|kernel| !step::sees_spare_blocks(&module, kernel));
+    assert!(blind.map(|kernel| kernel.name).eq(["replaced"]));
+    assert!(!step::edit(&module, 100, &["replaced"].into()).contains("%nctaid.z"));
+}
+
+#[test]
+fn a_kernel_may_poll_if_it_can_see_memory_change_or_time_pass() {
+    let may_poll = |instruction: &str| {
+        let text = format!("{HEADER}.func f() {{ {instruction}; }} .entry k() {{ call f; }}");
+        let module = Module::read(&text).unwrap();
+        module.may_poll(&module.kernels[0])
+    };
+    for instruction in [
+        "ld.volatile.global.u32 %r1, [%rd1]",
+        "ld.acquire.sys.u32 %r1, [%rd1]",
+        "atom.add.u32 %r1, [%rd1], 0",
+        "multimem.ld_reduce.add.u32 %r1, [%rd1]",
+        "suld.b.1d.b32.trap %r1, [%rd1, {%r2}]",
+        "mov.u32 %r1, %clock_hi",
+        "mov.u32 %r1, %globaltimer_lo",
+    ] {
+        assert!(may_poll(instruction), "{instruction}");
+    }
+    assert!(!may_poll("ld.global.nc.u32 %r1, [%rd1]"));
+}
+
+/// Follows what the hardware promises: a step is launched once the one before has triggered, and its
+/// wait ends once that one has ended.
+#[test]
+fn a_step_starts_when_the_phases_before_it_have_ended_and_no_later() {
+    const STEPS: usize = 6;
+    for barrier_bits in 0..1 << STEPS {
+        let opens_phase = |step: usize| step == 0 || barrier_bits >> step & 1 == 1;
+        let mut orders = Vec::new();
+        for step in 0..STEPS {
+            let order = Order::after(orders.last_mut(), !opens_phase(step));
+            orders.push(order);
+        }
+        // How many steps are sure to have ended when the next is launched, and must have when it starts.
+        let (mut at_launch, mut needed) = (0, 0);
+        for (step, order) in orders.iter().enumerate() {
+            needed = if opens_phase(step) { step } else { needed };
+            let at_start = if *order == Order::Free {
+                at_launch
+            } else {
+                step
+            };
+            assert_eq!(at_start, needed, "step {step} of {orders:?}");
+            at_launch = if *order == Order::Late {
+                step
+            } else {
+                at_launch
+            };
+        }
+    }
 }

@@ -90,7 +90,7 @@ impl Control {
     }
 
     /// How often the entry point `name` has been called. `"early launch"` counts the programmatic
-    /// dependent launches, and `"byte of PTX"` what has been compiled.
+    /// dependent launches, `"early node"` such edges of graphs, and `"byte of PTX"` what has been compiled.
     pub fn calls(&self, name: &str) -> u64 {
         self.call("stand_in_calls", name, 0, 0)
     }
