@@ -150,7 +150,7 @@ fn streams_work_after_hip_has_been_reset() {
         take_a_turn(&rig);
         call!(hipDeviceReset());
         // One of these takes the place of the signals, and looks like them after two hand-overs.
-        let pages = [(); 16].map(|()| rig.theirs.pinned_memory(4096).as_ptr::<[u64; 512]>());
+        let pages = [(); 2048].map(|()| rig.theirs.pinned_memory(4096).as_ptr::<[u64; 512]>());
         // SAFETY: the pages are never freed, and nothing else should touch them.
         unsafe {
             pages.iter().for_each(|page| page.write([2; 512]));
