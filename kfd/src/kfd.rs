@@ -193,7 +193,7 @@ impl Kfd {
         space: &'static AddressSpace,
         rocr: &Rocr,
     ) -> Result<Gpu> {
-        rocr.check_runs(space.node)?;
+        rocr.check_stops_traps(space.node, self.reports_queue_errors())?;
         let create = |kind| Event::new(&self.driver, kind, 0);
         let faults = self.watch_faults(&mut progress.fault_events, space, create)?;
         let ages = self.minor >= EVENT_AGE_MINOR;

@@ -3,7 +3,7 @@
 use crate::hip::{self, call};
 use crate::rig::Rig;
 use aql::{Agent, AgentKind, Error, Selector};
-use kfd_sim::{Gpu, Rule, Sim};
+use kfd_sim::{Gpu, Interface, Rule, Sim};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 use std::{env, ptr};
@@ -218,6 +218,10 @@ fn a_rocr_that_cannot_serve_is_refused_with_the_cure() {
             "unset HSA_ENABLE_INTERRUPT",
         ),
         (with(Gpu::Gfx950), "does not run this gfx950"),
+        (
+            with(Gpu::Gfx942).interface(Interface::Linux6_1),
+            "run on after a trap; use Linux 6.5",
+        ),
     ] {
         let outcome = sim.test(body);
         assert!(outcome.stdout.contains(says), "{outcome}");

@@ -69,14 +69,23 @@ impl Rocr {
         Ok(Self { api, faults })
     }
 
-    /// Fails for a GPU that it has passed over, where no trap handler would stop a failed kernel.
-    pub(crate) fn check_runs(&self, node: &Node) -> Result<()> {
-        match self.api.gpus().contains(&node.gpu_id()) {
-            true => Ok(()),
-            false => Err(unknown_version(format!(
-                "it does not run this {}",
-                node.target()
-            ))),
+    /// Fails for a GPU on which it has installed no trap handler, so that a failed kernel would run
+    /// on. That is one which it has passed over, and the newer ones unless the driver `reports_errors`.
+    pub(crate) fn check_stops_traps(&self, node: &Node, reports_errors: bool) -> Result<()> {
+        let target = node.target();
+        // `GpuAgent::BindTrapHandler` skips gfx1100 to gfx1103 too, but their kernels halt themselves.
+        let is_skipped = matches!(
+            target.version(),
+            (9, 4.., _) | (10, 3, 6) | (11, 1.., _) | (12.., ..)
+        );
+        if !self.api.gpus().contains(&node.gpu_id()) {
+            Err(unknown_version(format!("it does not run this {target}")))
+        } else if is_skipped && !reports_errors {
+            let cause = format!("under this driver it lets a {target} run on after a trap");
+            let cure = "use Linux 6.5 and recent firmware on every GPU, or else separate processes";
+            Err(Error::new(ErrorKind::RuntimeConflict, "join ROCr", cause).try_this(cure))
+        } else {
+            Ok(())
         }
     }
 
