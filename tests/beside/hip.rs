@@ -8,9 +8,10 @@ use std::ffi::{CString, c_void};
 use std::ptr;
 use std::sync::LazyLock;
 
-// SAFETY: HIP's initialisers are made to run in any process.
-pub(crate) static LIBRARY: LazyLock<Library> =
-    LazyLock::new(|| unsafe { Library::new("libamdhip64.so.6") }.unwrap());
+pub(crate) static LIBRARY: LazyLock<Library> = LazyLock::new(|| {
+    // SAFETY: HIP's initialisers are made to run in any process.
+    unsafe { Library::new("libamdhip64.so.6") }.unwrap()
+});
 
 /// Calls a function of HIP's or ROCr's with arguments of the types given, and gives its status.
 macro_rules! status {
