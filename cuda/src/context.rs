@@ -8,6 +8,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 const CU_STREAM_NON_BLOCKING: u32 = 1;
+const CU_STREAM_CAPTURE_MODE_RELAXED: u32 = 2;
 const CU_JIT_ERROR_LOG_BUFFER: i32 = 5;
 const CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: i32 = 6;
 
@@ -91,6 +92,14 @@ impl Current<'_> {
     pub fn stream(&self) -> Result<Handle, Error> {
         // SAFETY: the pointer is to a local.
         output(|stream| unsafe { self.cuStreamCreate(stream, CU_STREAM_NON_BLOCKING) })
+    }
+
+    /// For the library's own threads. While any other thread captures a graph, many of their calls
+    /// would otherwise fail, and ruin that capture.
+    pub(crate) fn ignore_captures(&self) -> Result<(), Error> {
+        let mut mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+        // SAFETY: the pointer is to a local.
+        unsafe { self.cuThreadExchangeStreamCaptureMode(&mut mode) }
     }
 
     /// Compiles and loads PTX. The driver waits for every kernel of the context.

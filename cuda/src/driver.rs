@@ -174,6 +174,7 @@ entry_points! {
     cuStreamQuery(stream: Handle);
     cuStreamSynchronize(stream: Handle);
     cuStreamIsCapturing(stream: Handle, status: *mut u32);
+    cuThreadExchangeStreamCaptureMode(mode: *mut u32);
     cuStreamWaitEvent(stream: Handle, event: Handle, flags: u32);
     cuEventCreate(event: *mut Handle, flags: u32);
     cuEventDestroy_v2(event: Handle);

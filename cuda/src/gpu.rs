@@ -41,10 +41,12 @@ impl Gpu {
         let ((modules, dropped), owner) = (mpsc::channel(), context.clone());
         let unloader = spawn("aql-cuda-unload", move || {
             for module in dropped {
-                // SAFETY: its one owner has let go. After a fault this fails, and nothing is lost.
-                let _ = owner
-                    .enter()
-                    .map(|driver| unsafe { driver.cuModuleUnload(module) });
+                // After a fault this fails, and nothing is lost.
+                let _ = owner.enter().and_then(|driver| {
+                    driver.ignore_captures()?;
+                    // SAFETY: its one owner has let go.
+                    unsafe { driver.cuModuleUnload(module) }
+                });
             }
         })?;
         let (blocks, fault) = Default::default();

@@ -89,6 +89,7 @@ impl Shared {
     fn serve(&self) -> Result<(), Fault> {
         let gpu = &self.served.services.gpu;
         let driver = gpu.context.enter().map_err(|error| gpu.fail(&error))?;
+        driver.ignore_captures().map_err(|error| gpu.fail(&error))?;
         match &self.processor {
             // SAFETY: the ring is new, its doorbell is ordinary memory, and this is its one thread.
             Processor::Thread(ring) => launcher::serve(&self.served, &driver, unsafe {

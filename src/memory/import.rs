@@ -84,10 +84,10 @@ impl Agent {
     ///
     /// # Safety
     ///
-    /// `elements` must stay allocated and initialised until the buffer, and every batch that holds
-    /// it, is dropped with all its work finished. Until then the host may access it other than
-    /// through the buffer only while no conflicting work is unfinished and no view exists. If it
-    /// is not writable, nothing may write it through the buffer.
+    /// `elements` must stay allocated and initialised until the buffer, and every batch, graph or
+    /// plan that holds it, is dropped with all its work finished. Until then the host may access it
+    /// other than through the buffer only while no conflicting work is unfinished and no view exists.
+    /// If it is not writable, nothing may write it through the buffer.
     pub unsafe fn import_borrowed<T: Pod>(&self, elements: *mut [T]) -> Result<HostBuffer<T>> {
         let elements = NonNull::new(elements).ok_or(Error::Invalid("the pointer is null"))?;
         // SAFETY: the caller keeps the memory until the buffer's is freed.
@@ -151,7 +151,8 @@ impl Agent {
 
 impl<T: Pod, O: 'static> Buffer<T, Imported<O>> {
     /// Waits for the buffer's work, takes the memory from the device and gives its owner back.
-    /// Says [`Error::Busy`] if a batch still holds the buffer, or another [wraps](Agent::wrap) it.
+    /// Says [`Error::Busy`] if a batch, graph or plan still holds the buffer, or another
+    /// [wraps](Agent::wrap) it.
     pub fn into_inner(mut self) -> Result<O, Refused<Self>> {
         match self.handle.take_import_owner() {
             Ok(kept) => {

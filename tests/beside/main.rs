@@ -7,6 +7,8 @@
 //! `simulated` runs them beside the HIP in `ROCR_PREFIX`, and `stand_in` on a stand-in for CUDA.
 
 #[cfg(feature = "cuda")]
+mod capturing;
+#[cfg(feature = "cuda")]
 mod cuda;
 mod faults;
 mod guest;

@@ -38,6 +38,10 @@ entry_points! { Context:
         *status = 0;
     }
 
+    fn cuThreadExchangeStreamCaptureMode(mode: &mut u32) {
+        *mode = 0;
+    }
+
     fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) {
         let position = *EVENTS.get(event).lock().unwrap();
         STREAMS.get(stream).push(move || position.map_or(Ok(()), Position::wait));
