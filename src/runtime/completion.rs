@@ -7,7 +7,7 @@ use crate::error::Result;
 use aql_queue::{Lane, PacketIndex, Stamp};
 use std::time::Duration;
 
-/// Stands for a launch, a batch, a copy or a barrier that was submitted.
+/// Stands for a launch, a batch, a run of a plan, a copy or a barrier that was submitted.
 ///
 /// It is only a name for that work. It borrows and owns nothing, so it may be ignored, copied,
 /// sent to another thread or kept after its queue is gone, and the queue neither knows nor cares.

@@ -32,7 +32,7 @@ use self::worker::Runtime;
 use crate::decode::Size;
 use crate::measure::{interrupt, pin};
 use crate::options::{Global, Usage};
-use crate::report::{QueueKind, Report, Row};
+use crate::report::{QueueKind, Report, Row, warn};
 
 /// The kinds of row, in the order shown, and what their times are.
 const SECTIONS: &[(&str, &str)] = &[
@@ -118,6 +118,16 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// The prefixes given to `--only` that chose nothing, measured or absent.
+    fn unmatched(&self, syscalls: &[(String, u64)]) -> Vec<&'a String> {
+        let names: Vec<_> = (self.contenders.iter().map(|it| it.name().to_owned()))
+            .chain(self.absent.iter().map(|(name, _)| name.clone()))
+            .chain(syscalls.iter().map(|(it, _)| format!("syscalls/{it}")))
+            .collect();
+        let chose_nothing = |only: &&String| !names.iter().any(|name| name.starts_with(*only));
+        self.only.iter().filter(chose_nothing).collect()
+    }
+
     /// Starts a peer if `name` is wanted. If that fails, the report says why it is absent.
     fn try_peer<T>(&mut self, name: &str, start: impl FnOnce() -> Result<T>) -> Option<T> {
         let started = self.wants(name).then(start)?;
@@ -184,12 +194,15 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     let syscalls = enter_amd_peers(&mut field, &agent, global);
     interrupt::check()?;
 
+    if field.contenders.is_empty() && field.absent.is_empty() && syscalls.is_empty() {
+        Err(Usage("--only matches no row".into()))?;
+    }
+    for prefix in field.unmatched(&syscalls) {
+        warn(format_args!("--only {prefix} matches no row on this agent"));
+    }
     let Field {
         contenders, absent, ..
     } = field;
-    if contenders.is_empty() && absent.is_empty() && syscalls.is_empty() {
-        Err(Usage("--only matches no row".into()))?;
-    }
     let has_shape = |name: &str| workloads::MODELS.iter().any(|(it, _)| name.starts_with(it));
     let has_model = contenders.iter().map(Contender::name).any(has_shape);
     if has_model {

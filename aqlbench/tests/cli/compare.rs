@@ -41,7 +41,14 @@ fn every_row_is_measured_and_the_missing_peers_are_named() {
 
 #[test]
 fn only_must_match_a_row() {
-    Shell::new().fails(2, "compare --only nothing", "matches no row");
+    let shell = Shell::new();
+    shell.fails(2, "compare --only nothing", "matches no row");
+    let line = "compare --rounds 1 --agent cpu --only stream/ring,steam,submit/hip";
+    let (_, warnings) = shell.exits(0, line);
+    assert_eq!(
+        warnings,
+        "warning: --only steam matches no row on this agent\n"
+    );
 }
 
 /// Some rows, on the simulator, with libraries from `folder`.
