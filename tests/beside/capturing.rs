@@ -16,8 +16,9 @@ type End = unsafe extern "C" fn(*mut c_void, *mut usize) -> i32;
 fn a_capture_refuses_hand_overs_and_outlasts_our_running_work() {
     let rig = Rig::new();
     let (mut queue, mut stream, raw) = (rig.queue(), rig.stream(), rig.theirs.stream());
-    let (x, gate) = (rig.their_buffer(0), rig.hold(&mut queue));
+    // First, since a load waits for running kernels.
     let module = rig.agent.load(&aql_kernels::program()).unwrap();
+    let (x, gate) = (rig.their_buffer(0), rig.hold(&mut queue));
     let (done, mut graph) = (rig.launch(&mut queue, "empty", 1, ()), 0);
     // SAFETY: the driver is loaded already, the signatures are those of cuda.h, and the stream lives.
     unsafe {

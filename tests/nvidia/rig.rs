@@ -4,10 +4,9 @@ use aql::packets::KernelDispatch;
 use aql::{
     Agent, AgentKind, Completion, Grid, Module, Program, Queue, QueueBuilder, Result, Signal,
 };
-use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs, path, thread};
 
 pub(crate) const ONE: Grid = Grid::SINGLE;
 
@@ -123,7 +122,8 @@ impl Compiled {
     /// Runs nvcc, unless the file is PTX. `AQL_TEST_CASES` may say where the folder has moved.
     pub(crate) fn new(file: &str, options: &str) -> Self {
         let here = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/nvidia/cases");
-        let source = Path::new(&env::var("AQL_TEST_CASES").unwrap_or(here.into())).join(file);
+        let cases = path::absolute(env::var("AQL_TEST_CASES").unwrap_or(here.into()));
+        let source = cases.unwrap().join(file);
         let Some(stem) = file.strip_suffix(".cu") else {
             return Self {
                 ptx: fs::read_to_string(source).unwrap(),

@@ -77,9 +77,9 @@ fn queues_of_every_priority_run_while_another_is_held_up() -> Result<()> {
 fn a_running_kernel_holds_up_no_other_queue() -> Result<()> {
     let rig = Rig::new();
     let (mut busy, mut other) = (rig.queue(), rig.queue());
-    let mut flag = rig.agent.host_buffer::<u32>(1)?;
-    other.prepare(&rig.kernel("fill"))?;
-    // By address, so that the fill does not wait for the kernel that polls for it.
+    let flag = rig.agent.host_buffer::<u32>(1)?;
+    other.prepare(&rig.kernel("store"))?;
+    // By address, so that the store does not wait for the kernel that polls for it.
     let polling = rig.launch(
         &mut busy,
         "spin_until",
@@ -87,7 +87,8 @@ fn a_running_kernel_holds_up_no_other_queue() -> Result<()> {
         (flag.address(), u32::MAX),
     )?;
     assert_pending(polling);
-    rig.fill(&mut other, &mut flag, 1)?.wait()?;
+    rig.launch(&mut other, "store", Grid::SINGLE, (flag.address(), 1u32))?
+        .wait()?;
     polling.wait()
 }
 
