@@ -16,7 +16,7 @@ use crate::workload::noise;
 
 /// How far a logit may be from the host's, as a share of their root mean square. Sums are taken in
 /// other orders, and that can change how a key or a value is rounded to half precision.
-const TOLERANCE: f32 = 0.01;
+const TOLERANCE: f32 = 0.003;
 
 /// A vector for each position.
 type Vectors = Vec<Vec<f32>>;
