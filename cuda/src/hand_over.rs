@@ -12,6 +12,7 @@ use crate::kernel::FIRST_OBJECT;
 use aql_doorbell::Signal;
 use aql_packets::{DeviceAddress, KernelDispatch, Packet};
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::{mem, ptr};
 
@@ -27,6 +28,8 @@ pub(crate) struct HandOvers {
     runs: Mutex<Runs>,
     /// For marking other streams.
     events: Mutex<Events>,
+    /// Set by each thread that would hold a stream back.
+    was_asked: AtomicBool,
 }
 
 /// The runs of packets on the queue's stream, oldest first.
@@ -76,6 +79,7 @@ impl HandOvers {
             context: context.clone(),
             runs: Mutex::default(),
             events: Mutex::default(),
+            was_asked: AtomicBool::new(false),
         }
     }
 
@@ -139,6 +143,12 @@ impl HandOvers {
         }
     }
 
+    /// Whether [`hold_back`](Self::hold_back) was called since the last time that this was.
+    pub(crate) fn was_asked(&self) -> bool {
+        // The load spares the askers' cache line while nobody asks.
+        self.was_asked.load(Ordering::Relaxed) && self.was_asked.swap(false, Ordering::Relaxed)
+    }
+
     /// Has `theirs` wait for the run that completes `signal`, if that is on the queue's stream.
     ///
     /// # Safety
@@ -150,6 +160,7 @@ impl HandOvers {
         theirs: Handle,
         signal: &Signal,
     ) -> Result<bool, Error> {
+        self.was_asked.store(true, Ordering::Relaxed);
         let runs = lock(&self.runs);
         let wanted = ptr::from_ref(signal).addr();
         let Some((_, event)) = runs.signals.iter().rfind(|(signal, _)| *signal == wanted) else {

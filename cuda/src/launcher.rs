@@ -22,7 +22,7 @@ use aql_queue::Consumer;
 use std::ffi::c_void;
 use std::mem::{self, offset_of};
 use std::ptr;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 const CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 
@@ -34,6 +34,10 @@ const BURST: usize = 16;
 /// and with all held, every other stream waits. So only this many queues run ahead at a time; the
 /// rest start each packet when the last has finished. That leaves two for other code.
 const CONNECTIONS: usize = 6;
+/// A thread that has just held its stream back is about to launch, and a look would get in its way. So
+/// there is none for this long, unless a run has already waited [`MOST_UNSEEN`] for one.
+const AFTER_HAND_OVER: Duration = Duration::from_micros(25);
+const MOST_UNSEEN: Duration = Duration::from_micros(100);
 
 /// Runs the queue until it is stopped or faults, and then until the GPU has finished its work.
 pub(crate) fn serve(queue: &Served, driver: &Current<'_>, ring: Consumer<'_>) -> Result<(), Fault> {
@@ -47,6 +51,7 @@ pub(crate) fn serve(queue: &Served, driver: &Current<'_>, ring: Consumer<'_>) ->
         last_may_trigger: false,
         progress_at: Instant::now(),
         looked_at: Instant::now(),
+        quiet_until: Instant::now(),
         staged: Vec::new(),
         pointers: Vec::new(),
     };
@@ -73,6 +78,8 @@ struct Launcher<'q> {
     /// When a packet last started or finished, and when the driver was last asked.
     progress_at: Instant,
     looked_at: Instant,
+    /// [`AFTER_HAND_OVER`] past the last one.
+    quiet_until: Instant,
     /// Arguments that were not in host memory.
     staged: Vec<u8>,
     /// To each argument of a launch.
@@ -350,12 +357,17 @@ impl Launcher<'_> {
 
     /// Completes the packets that have finished, and says whether there were any.
     fn complete_finished(&mut self) -> Result<bool, Fault> {
-        if self.runs.ended.is_empty() {
+        let Some(oldest) = self.runs.ended.front() else {
             return Ok(false);
+        };
+        let now = Instant::now();
+        if self.queue.hand_overs.was_asked() {
+            self.quiet_until = now + AFTER_HAND_OVER;
         }
         // Each look takes a lock that every launch in the process needs, so they grow rarer.
-        let now = Instant::now();
-        if 64 * (now - self.looked_at) < now - self.progress_at {
+        if now < self.quiet_until.min(oldest.ended_at + MOST_UNSEEN)
+            || 64 * (now - self.looked_at) < now - self.progress_at
+        {
             return Ok(false);
         }
         self.looked_at = now;

@@ -37,7 +37,7 @@ pub(crate) struct Run {
     packets: usize,
     pub(crate) event: Handle,
     pub(crate) may_print: bool,
-    ended_at: Instant,
+    pub(crate) ended_at: Instant,
 }
 
 #[derive(Default)]
