@@ -1,16 +1,16 @@
 //! What everything on an open GPU shares, and the calls that would make others wait.
 //!
-//! The driver loads and unloads a module only once every kernel of the context has ended. So the
-//! resident blocks are sent away for a load, and unloading is left to a thread.
+//! The driver loads and unloads a module only once every kernel of the context has ended, and an
+//! unload that begins just as a kernel does holds up other threads' calls until then. So the resident
+//! blocks are sent away for a load, and unloading is left to the next load, which waits anyway.
 
 use crate::context::{Context, Current};
 use crate::driver::Handle;
 use crate::error::{Error, Fault};
 use crate::info::DeviceInfo;
 use aql_doorbell::Pace;
-use std::panic::{RefUnwindSafe, UnwindSafe};
+use std::mem;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -27,35 +27,20 @@ pub(crate) struct Gpu {
     pub(crate) context: Arc<Context>,
     pub(crate) blocks: Blocks,
     fault: OnceLock<Fault>,
-    /// `None` only while this is dropped.
-    unloader: Option<(Sender<Handle>, JoinHandle<()>)>,
+    /// Modules that are still loaded, and have no owner.
+    dropped: Mutex<Vec<Handle>>,
 }
-
-// Only the thread's handle lacks these, and it is used only on drop.
-impl UnwindSafe for Gpu {}
-impl RefUnwindSafe for Gpu {}
 
 impl Gpu {
     pub(crate) fn open(info: DeviceInfo) -> Result<Arc<Self>, Error> {
         let context = Arc::new(Context::new(info.ordinal)?);
-        let ((modules, dropped), owner) = (mpsc::channel(), context.clone());
-        let unloader = spawn("aql-cuda-unload", move || {
-            for module in dropped {
-                // After a fault this fails, and nothing is lost.
-                let _ = owner.enter().and_then(|driver| {
-                    driver.ignore_captures()?;
-                    // SAFETY: its one owner has let go.
-                    unsafe { driver.cuModuleUnload(module) }
-                });
-            }
-        })?;
-        let (blocks, fault) = Default::default();
+        let (blocks, fault, dropped) = Default::default();
         Ok(Arc::new(Self {
             info,
             context,
             blocks,
             fault,
-            unloader: Some((modules, unloader)),
+            dropped,
         }))
     }
 
@@ -83,14 +68,42 @@ impl Gpu {
         self.fault()
             .map_or_else(|| self.context.enter(), |fault| Err(fault.into()))
     }
+
+    /// Unloads the modules that have been dropped, and says whether there were any. If there were,
+    /// it waits for running kernels.
+    pub(crate) fn unload_dropped(&self, driver: &Current<'_>) -> bool {
+        let modules = mem::take(&mut *lock(&self.dropped));
+        let paused = (!modules.is_empty()).then(|| self.blocks.pause());
+        // SAFETY: they were on that list.
+        unsafe { unload(driver, modules) };
+        paused.is_some()
+    }
 }
 
 impl Drop for Gpu {
     fn drop(&mut self) {
-        if let Some((modules, unloader)) = self.unloader.take() {
-            drop(modules);
-            let _ = wait_until(CLOSE_TIMEOUT, || unloader.is_finished());
-        }
+        let (modules, context) = (mem::take(&mut *lock(&self.dropped)), self.context.clone());
+        // Other code in the process may have a kernel running.
+        let unloader = spawn("aql-cuda-unload", move || {
+            if let Ok(driver) = context.enter() {
+                let _ = driver.ignore_captures();
+                // SAFETY: they were on that list.
+                unsafe { unload(&driver, modules) };
+            }
+        });
+        let _ = unloader.and_then(|thread| wait_until(CLOSE_TIMEOUT, || thread.is_finished()));
+    }
+}
+
+/// After a fault this fails, and nothing is lost.
+///
+/// # Safety
+///
+/// The modules must be loaded, and nothing may use them again.
+unsafe fn unload(driver: &Current<'_>, modules: Vec<Handle>) {
+    for module in modules {
+        // SAFETY: the caller's promise.
+        let _ = unsafe { driver.cuModuleUnload(module) };
     }
 }
 
@@ -108,7 +121,9 @@ impl Module {
         gpu: &Arc<Gpu>,
         load: impl FnOnce(&Current<'_>) -> Result<Handle, Error>,
     ) -> Result<Self, Error> {
-        let handle = load(&gpu.enter()?)?;
+        let driver = gpu.enter()?;
+        gpu.unload_dropped(&driver);
+        let handle = load(&driver)?;
         Ok(Self {
             gpu: gpu.clone(),
             handle,
@@ -118,9 +133,7 @@ impl Module {
 
 impl Drop for Module {
     fn drop(&mut self) {
-        if let Some((modules, _)) = &self.gpu.unloader {
-            let _ = modules.send(self.handle);
-        }
+        lock(&self.gpu.dropped).push(self.handle);
     }
 }
 

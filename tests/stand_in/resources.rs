@@ -41,7 +41,7 @@ pub(crate) fn use_everything() -> Result<()> {
     Ok(())
 }
 
-/// Modules are unloaded by a thread, so this gives it time.
+/// Closing leaves unloading to a thread, so this gives it time.
 #[track_caller]
 pub(crate) fn assert_nothing_held(control: &Control) {
     let kinds = [
@@ -110,6 +110,25 @@ fn under_steady_work_dropped_memory_goes_back_at_once() -> Result<()> {
             drop(buffer);
             assert_eq!(control.held("device"), before);
         }
+        Ok(())
+    })
+}
+
+#[test]
+fn a_dropped_module_stays_until_the_next_load_or_a_failure_to_allocate() -> Result<()> {
+    const CUDA_ERROR_OUT_OF_MEMORY: i32 = 2;
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let unloads = || control.calls("cuModuleUnload");
+        for earlier in 0..3 {
+            drop(agent.load(&aql_kernels::program())?);
+            agent.buffer::<u32>(1)?;
+            assert_eq!(unloads(), earlier);
+        }
+        control.fail("cuMemAllocFromPoolAsync", 0, CUDA_ERROR_OUT_OF_MEMORY);
+        agent.buffer::<u32>(1)?;
+        assert!(!control.stop_failing());
+        assert_eq!(unloads(), 3);
         Ok(())
     })
 }

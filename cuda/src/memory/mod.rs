@@ -110,7 +110,11 @@ impl Heap {
 
     pub(crate) fn device_memory(self: &Arc<Self>, len: usize) -> Result<DeviceMemory, Error> {
         let available = || Some(self.budget().map_or(0, |budget| budget.free as usize));
-        let address = self.device.allocate(&self.gpu.enter()?, len);
+        let driver = self.gpu.enter()?;
+        let mut address = self.device.allocate(&driver, len);
+        if address.is_err() && self.gpu.unload_dropped(&driver) {
+            address = self.device.allocate(&driver, len);
+        }
         let address = address.map_err(|error| explain(error, len, available()))?;
         let memory = DeviceMemory {
             heap: self.clone(),

@@ -6,8 +6,7 @@ mod turns;
 mod workload;
 
 use std::rc::Rc;
-use std::thread;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Result, ensure};
 use aql::{Agent, Buffer, CopyQueue, Grid, Module, Program, Queue, Wait};
@@ -53,8 +52,6 @@ const COPY_WORDS: usize = 64 << 20;
 const COPIES: u64 = 8;
 const COPIED: u32 = 0x1234_5678;
 const LOADED_MODULES: usize = 200;
-/// Lets a module be unloaded before the next is timed.
-const AFTER_UNLOADING: Duration = Duration::from_millis(5);
 
 pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result<()> {
     let (module, peers) = (agent.load(&aql_kernels::program())?, Peers::new(agent)?);
@@ -201,19 +198,17 @@ fn text_to_load(cached: bool) -> String {
     format!("{}\n// {time:?}\n", aql_kernels::PTX)
 }
 
-/// The `others` stay loaded meanwhile, in the context of CUDA's row too.
+/// The `others` stay loaded meanwhile, in the context of CUDA's row too. Each load also unloads the
+/// one before, which CUDA's row does not time.
 fn load<'a>(name: &str, agent: &Agent, others: &Rc<[Module]>, cached: bool) -> Contender<'a> {
     let (agent, others) = (agent.clone(), others.clone());
     Contender::ours(name, move |times| {
         fill_turn(times, 1, || {
             let (text, mut loaded) = (text_to_load(cached), None);
-            let elapsed = timed(|| {
+            timed(|| {
                 let module = loaded.insert(agent.load(&Program::new().ptx(&text))?);
                 (others[0].kernel_names()).try_for_each(|name| Ok(module.kernel(name).map(drop)?))
-            });
-            drop(loaded);
-            thread::sleep(AFTER_UNLOADING);
-            elapsed
+            })
         })
     })
 }

@@ -11,9 +11,7 @@ use aql::Agent;
 use aql_cuda::Current;
 
 use super::native::{Call, Edges, Native};
-use super::{
-    ADD_WORKGROUP, ADDEND, AFTER_UNLOADING, Adds, COPIED, COPIES, COPY_WORDS, ONE_ITEM, WIDE,
-};
+use super::{ADD_WORKGROUP, ADDEND, Adds, COPIED, COPIES, COPY_WORDS, ONE_ITEM, WIDE};
 use crate::compare::contender::{Contender, fill_idle_turn, fill_turn, timed};
 use crate::compare::launches::{CHAIN, MULTIPLIER, WORKGROUP, after_steps};
 use crate::dispatch::verify_count;
@@ -204,14 +202,13 @@ impl Peers {
                 let start = Instant::now();
                 let module = driver.load(&text)?;
                 // SAFETY: the module is loaded until its functions have been found, and never runs.
-                let elapsed = unsafe {
+                unsafe {
                     (kernels.iter())
                         .try_for_each(|name| driver.function(module, name).map(drop))?;
                     let elapsed = start.elapsed();
-                    driver.cuModuleUnload(module).map(|()| elapsed)?
-                };
-                thread::sleep(AFTER_UNLOADING);
-                Ok(elapsed)
+                    driver.cuModuleUnload(module)?;
+                    Ok(elapsed)
+                }
             })
         })
     }
