@@ -4,9 +4,11 @@ use super::graphviz::Graphviz;
 use super::lowered::{COPIED, Lowered};
 use super::record::Graph;
 use crate::error::Result;
-use crate::launch::{Argument, Blocks, Grid, Kernel, Launch, Needs, Recorded, Step, part_of};
+use crate::launch::{
+    Argument, Blocks, Grid, Kernel, Launch, Needs, Recorded, Step, part_of, with_kernarg,
+};
 use crate::runtime::{AgentId, Label, Resource, Touches, Use};
-use aql_packets::{KernelDispatch, Packet};
+use aql_packets::{DeviceAddress, KernelDispatch, Packet};
 use std::fmt;
 use std::ops::Range;
 
@@ -136,6 +138,25 @@ impl Plan {
         let node = &self.graph.nodes[lowered.order[position]];
         (&node.kernel, &node.block)
     }
+
+    /// Puts the arguments of the step at `position` in the `nth` of `blocks`. Few steps need this, and
+    /// inlined it would slow the loop over all the rest.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Blocks::put`].
+    #[cold]
+    #[inline(never)]
+    unsafe fn copy_arguments(
+        &self,
+        position: usize,
+        blocks: &impl Blocks,
+        nth: usize,
+    ) -> DeviceAddress {
+        let (kernel, arguments) = self.kernel_at(position);
+        // SAFETY: the caller's promise.
+        unsafe { blocks.put(nth, arguments, kernel) }
+    }
 }
 
 impl Touches for Plan {
@@ -188,14 +209,12 @@ impl Recorded for Plan {
         blocks: impl Blocks,
     ) -> impl Iterator<Item = Packet> {
         let first = part.start;
-        packets[part].iter().enumerate().map(move |(nth, &packet)| {
-            if packet.kernarg != COPIED {
-                return packet.into();
-            }
-            let (kernel, arguments) = self.kernel_at(first + nth);
-            // SAFETY: each packet has a block, which its kernel's arguments fit.
-            let kernarg = unsafe { blocks.put(nth, arguments, kernel) };
-            KernelDispatch { kernarg, ..packet }.into()
+        packets[part].iter().enumerate().map(move |(nth, packet)| {
+            with_kernarg(packet, |kernarg| match kernarg {
+                // SAFETY: each packet has a block, which its kernel's arguments fit.
+                COPIED => unsafe { self.copy_arguments(first + nth, &blocks, nth) },
+                written => written,
+            })
         })
     }
 }

@@ -4,15 +4,13 @@ use super::arguments::Arguments;
 use super::grid::Launch;
 use super::held::BatchResources;
 use super::kernel::{Kernel, Needs};
-use super::recorded::{Blocks, Recorded, Recording, Step};
+use super::recorded::{Blocks, Recorded, Recording, Step, with_kernarg};
 use crate::error::{Error, Result};
 use crate::runtime::{Agent, AgentId, Label, Resource, Touches, Use};
 use aql_packets::{DeviceAddress, KernelDispatch, Packet};
 use std::fmt;
-use std::mem::offset_of;
 use std::ops::Range;
 
-const KERNARG_WORD: usize = offset_of!(KernelDispatch, kernarg) / size_of::<u64>();
 /// HSA's least alignment of a kernel's arguments.
 const ARGUMENT_ALIGN: usize = 16;
 
@@ -200,12 +198,8 @@ impl Recorded for Batch {
         // SAFETY: each step's padded arguments fit one block, so all of them fit the steps' blocks.
         let address = unsafe { blocks.put(0, arguments, &self.kernels[part.start]) };
         let shift = address.get().wrapping_sub(start);
-        packets[part].iter().map(move |&packet| {
-            // By whole words, which the compiler copies better than fields.
-            let mut words = *Packet::from(packet).words();
-            words[KERNARG_WORD] = words[KERNARG_WORD].wrapping_add(shift);
-            Packet::from_words(words)
-        })
+        let shifted = move |at: DeviceAddress| DeviceAddress::new(at.get().wrapping_add(shift));
+        (packets[part].iter()).map(move |packet| with_kernarg(packet, shifted))
     }
 }
 

@@ -15,4 +15,4 @@ pub(crate) use held::{HeldResources, Hold};
 pub use kernel::Kernel;
 pub(crate) use kernel::Needs;
 pub use recorded::Step;
-pub(crate) use recorded::{Blocks, Recorded, Recording};
+pub(crate) use recorded::{Blocks, Recorded, Recording, with_kernarg};

@@ -4,6 +4,7 @@ use super::kernel::{Kernel, Needs};
 use crate::error::Result;
 use crate::runtime::{AgentId, Label, Touches};
 use aql_packets::{DeviceAddress, KernelDispatch, Packet};
+use std::mem::offset_of;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -84,4 +85,18 @@ pub(crate) trait Blocks {
     ///
     /// They must fit the blocks from there on.
     unsafe fn put(&self, nth: usize, arguments: &[u8], first: &Kernel) -> DeviceAddress;
+}
+
+/// `packet` with the address of its arguments passed through `change`. It goes by whole words, which
+/// the compiler copies better than fields.
+#[inline(always)]
+pub(crate) fn with_kernarg(
+    packet: &KernelDispatch,
+    change: impl FnOnce(DeviceAddress) -> DeviceAddress,
+) -> Packet {
+    const WORD: usize = offset_of!(KernelDispatch, kernarg) / size_of::<u64>();
+    let kernarg = change(packet.kernarg);
+    let mut words = *Packet::from(*packet).words();
+    words[WORD] = kernarg.get();
+    Packet::from_words(words)
 }

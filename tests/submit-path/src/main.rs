@@ -3,7 +3,9 @@
 
 use aql::cpu::{Global, Workgroup};
 use aql::packets::{KernelDispatch, Packet};
-use aql::{Agent, AgentKind, Batch, Buffer, Grid, Kernel, Program, Queue, Result, SharedQueue};
+use aql::{
+    Agent, AgentKind, Batch, Buffer, Grid, Kernel, Plan, Program, Queue, Result, SharedQueue,
+};
 use std::hint::black_box;
 
 /// Less than a ring, so that no call meets a full one.
@@ -17,6 +19,7 @@ struct Work {
     buffers: [Buffer<f32>; 3],
     packet: Packet,
     batch: Batch,
+    plan: Plan,
 }
 
 macro_rules! probe {
@@ -42,6 +45,7 @@ probe!(probe_raw_shared(queue: &SharedQueue, work) => queue.submit_packet(work.p
 probe!(probe_checked_exclusive(queue: &mut Queue, work) => launch!(queue, work));
 probe!(probe_checked_shared(queue: &SharedQueue, work) => launch!(queue, work));
 probe!(probe_replay(queue: &mut Queue, work) => queue.submit(&work.batch));
+probe!(probe_plan(queue: &mut Queue, work) => queue.run(&work.plan));
 
 fn work(agent: &Agent) -> Result<Work> {
     let add = |_: &Workgroup, _: Global<f32>, _: Global<f32>, _: Global<f32>, _: u32| {};
@@ -50,12 +54,13 @@ fn work(agent: &Agent) -> Result<Work> {
             .cpu("add", add)
             .cpu("empty", |_: &Workgroup| {}),
     )?;
-    let (empty, mut batch) = (module.kernel("empty")?, agent.batch());
+    let (empty, mut batch, mut graph) = (module.kernel("empty")?, agent.batch(), agent.graph());
     let kernel = module.kernel("add")?;
     let mut buffers = [agent.buffer(1)?, agent.buffer(1)?, agent.buffer(1)?];
     for _ in 0..BURST {
         let [a, b, sum] = &mut buffers;
-        batch.push(&kernel, Grid::SINGLE, (&*a, &*b, sum, 1u32))?;
+        batch.push(&kernel, Grid::SINGLE, (&*a, &*b, &mut *sum, 1u32))?;
+        graph.launch(&kernel, Grid::SINGLE, (&*a, &*b, sum, 1u32))?;
     }
     let packet: KernelDispatch = empty.packet(Grid::SINGLE, (), &mut [])?;
     Ok(Work {
@@ -64,6 +69,7 @@ fn work(agent: &Agent) -> Result<Work> {
         buffers,
         packet: packet.into(),
         batch,
+        plan: graph.compile()?,
     })
 }
 
@@ -85,6 +91,7 @@ fn main() -> Result<()> {
     run!(agent.queue(), BURST, probe_checked_exclusive);
     run!(agent.shared_queue(), BURST, probe_checked_shared);
     run!(agent.queue(), 1, probe_replay);
+    run!(agent.queue(), 1, probe_plan);
     println!("{}", BURST * BURSTS);
     Ok(())
 }
