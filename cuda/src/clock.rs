@@ -3,8 +3,9 @@
 use crate::context::{Current, Stream};
 use crate::driver::{Handle, KernelNode};
 use crate::error::Error;
-use crate::gpu::{Gpu, Module, SET_UP_TIMEOUT, lock, wait_until};
+use crate::gpu::{Gpu, Module};
 use crate::memory::{Heap, HostMemory};
+use crate::threads::{SET_UP_TIMEOUT, lock, wait_until};
 use aql_packets::DeviceAddress;
 use std::ptr;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -2,7 +2,7 @@
 
 use crate::clock::Clock;
 use crate::error::{Error, Fault};
-use crate::gpu::{Gpu, SET_UP_TIMEOUT, lock, wait_until};
+use crate::gpu::Gpu;
 use crate::graph::{Graph, Step};
 use crate::info::DeviceInfo;
 use crate::memory::{Budget, DeviceMemory, Heap, HostMemory};
@@ -10,6 +10,7 @@ use crate::program::{Loader, Program};
 use crate::queue::{Queue, QueueOptions};
 use crate::resident::Residents;
 use crate::serve::{Places, Services};
+use crate::threads::{SET_UP_TIMEOUT, lock, wait_until};
 use crate::transfer::Transfers;
 use crate::work::NOT_LOADED;
 use aql_packets::DeviceAddress;

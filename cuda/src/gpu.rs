@@ -1,24 +1,16 @@
 //! What everything on an open GPU shares, and the calls that would make others wait.
 //!
-//! The driver loads and unloads a module only once every kernel of the context has ended, and an
-//! unload that begins just as a kernel does holds up other threads' calls until then. So the resident
-//! blocks are sent away for a load, and unloading is left to the next load, which waits anyway.
+//! The driver loads a module only once every kernel of the context has ended. So the resident blocks
+//! are sent away for a load.
 
 use crate::context::{Context, Current};
 use crate::driver::Handle;
 use crate::error::{Error, Fault};
 use crate::info::DeviceInfo;
-use aql_doorbell::Pace;
-use std::mem;
-use std::sync::atomic::{AtomicU32, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
-
-/// How long a set-up step waits for a kernel.
-pub(crate) const SET_UP_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long closing waits for modules to be unloaded, before it leaves that to go on behind it.
-const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
+use crate::threads::lock;
+use crate::unloader::Unloader;
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, OnceLock};
 
 /// An open GPU: what every queue, program and allocation keeps alive.
 #[derive(Debug)]
@@ -27,20 +19,19 @@ pub(crate) struct Gpu {
     pub(crate) context: Arc<Context>,
     pub(crate) blocks: Blocks,
     fault: OnceLock<Fault>,
-    /// Modules that are still loaded, and have no owner.
-    dropped: Mutex<Vec<Handle>>,
+    unloader: Unloader,
 }
 
 impl Gpu {
     pub(crate) fn open(info: DeviceInfo) -> Result<Arc<Self>, Error> {
         let context = Arc::new(Context::new(info.ordinal)?);
-        let (blocks, fault, dropped) = Default::default();
+        let (blocks, fault) = Default::default();
         Ok(Arc::new(Self {
             info,
+            unloader: Unloader::new(&context),
             context,
             blocks,
             fault,
-            dropped,
         }))
     }
 
@@ -68,43 +59,6 @@ impl Gpu {
         self.fault()
             .map_or_else(|| self.context.enter(), |fault| Err(fault.into()))
     }
-
-    /// Unloads the modules that have been dropped, and says whether there were any. If there were,
-    /// it waits for running kernels.
-    pub(crate) fn unload_dropped(&self, driver: &Current<'_>) -> bool {
-        let modules = mem::take(&mut *lock(&self.dropped));
-        let paused = (!modules.is_empty()).then(|| self.blocks.pause());
-        // SAFETY: they were on that list.
-        unsafe { unload(driver, modules) };
-        paused.is_some()
-    }
-}
-
-impl Drop for Gpu {
-    fn drop(&mut self) {
-        let (modules, context) = (mem::take(&mut *lock(&self.dropped)), self.context.clone());
-        // Other code in the process may have a kernel running.
-        let unloader = spawn("aql-cuda-unload", move || {
-            if let Ok(driver) = context.enter() {
-                let _ = driver.ignore_captures();
-                // SAFETY: they were on that list.
-                unsafe { unload(&driver, modules) };
-            }
-        });
-        let _ = unloader.and_then(|thread| wait_until(CLOSE_TIMEOUT, || thread.is_finished()));
-    }
-}
-
-/// After a fault this fails, and nothing is lost.
-///
-/// # Safety
-///
-/// The modules must be loaded, and nothing may use them again.
-unsafe fn unload(driver: &Current<'_>, modules: Vec<Handle>) {
-    for module in modules {
-        // SAFETY: the caller's promise.
-        let _ = unsafe { driver.cuModuleUnload(module) };
-    }
 }
 
 /// Loaded code. Dropping it never waits.
@@ -112,6 +66,8 @@ unsafe fn unload(driver: &Current<'_>, modules: Vec<Handle>) {
 pub(crate) struct Module {
     pub(crate) gpu: Arc<Gpu>,
     pub(crate) handle: Handle,
+    /// The size of those of its variables that have been found.
+    pub(crate) variable_bytes: AtomicUsize,
 }
 
 impl Module {
@@ -122,18 +78,20 @@ impl Module {
         load: impl FnOnce(&Current<'_>) -> Result<Handle, Error>,
     ) -> Result<Self, Error> {
         let driver = gpu.enter()?;
-        gpu.unload_dropped(&driver);
+        gpu.unloader.unload(&driver);
         let handle = load(&driver)?;
         Ok(Self {
             gpu: gpu.clone(),
             handle,
+            variable_bytes: AtomicUsize::new(0),
         })
     }
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
-        lock(&self.gpu.dropped).push(self.handle);
+        // SAFETY: it is loaded in this context, and its one owner is letting go.
+        unsafe { (self.gpu.unloader).add(self.handle, *self.variable_bytes.get_mut()) };
     }
 }
 
@@ -195,41 +153,4 @@ impl Drop for Present<'_> {
             .present
             .retain(|&leave| leave != self.1.as_ptr() as usize);
     }
-}
-
-/// Every update under these locks is whole, so a panic elsewhere spoils nothing.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-pub(crate) fn spawn(
-    name: &str,
-    work: impl FnOnce() + Send + 'static,
-) -> Result<JoinHandle<()>, Error> {
-    let thread = thread::Builder::new().name(name.into());
-    thread
-        .spawn(work)
-        .map_err(|error| Error::Thread(error.kind()))
-}
-
-/// Waits for a set-up step's condition.
-pub(crate) fn wait_until(timeout: Duration, done: impl FnMut() -> bool) -> Result<(), Error> {
-    const PACE: Pace = Pace {
-        poll_time: Duration::from_micros(200),
-        nap_divisor: 8,
-        shortest_nap: Duration::from_micros(20),
-        longest_nap: Duration::from_millis(5),
-    };
-    let start = Instant::now();
-    PACE.wait_until(
-        done,
-        || start.elapsed(),
-        |waited, nap, _| {
-            if waited >= timeout {
-                return Err(Error::Busy(timeout));
-            }
-            nap.into_iter().for_each(thread::sleep);
-            Ok(())
-        },
-    )
 }

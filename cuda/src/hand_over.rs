@@ -7,8 +7,9 @@
 use crate::context::{Context, Current};
 use crate::driver::{CU_EVENT_DISABLE_TIMING, Handle, output};
 use crate::error::Error;
-use crate::gpu::{Gpu, lock};
+use crate::gpu::Gpu;
 use crate::kernel::FIRST_OBJECT;
+use crate::threads::lock;
 use aql_doorbell::Signal;
 use aql_packets::{DeviceAddress, KernelDispatch, Packet};
 use std::collections::VecDeque;

@@ -156,8 +156,8 @@ impl Launcher<'_> {
         };
         self.runs.push(Started {
             signal,
-            // A timed kernel may have ended already, so its run would not show how long it took.
-            kernel: kernel.filter(|_| timed.is_none()),
+            // A timed kernel may have ended already, so its run can show only that it was slow.
+            kernel: kernel.map(|(it, items)| (it, if timed.is_some() { 0 } else { items })),
             may_print,
         });
         Ok(true)

@@ -46,9 +46,11 @@ mod error;
 mod info;
 mod ptx;
 mod shape;
+mod threads;
 
 // What everything on an open GPU shares.
 mod gpu;
+mod unloader;
 
 // What packets name.
 mod clock;

@@ -4,12 +4,12 @@
 //! launch must not. So it waits until the device has a resident queue, and then a thread does it.
 
 use crate::error::Error;
-use crate::gpu::{lock, spawn};
 use crate::kernel::Kernel;
 use crate::memory::DeviceMemory;
 use crate::ptx::limits;
 use crate::ptx::module::Module as Outline;
 use crate::ptx::paste::{self, Compiled};
+use crate::threads::{lock, spawn};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Sender};

@@ -2,11 +2,11 @@
 
 use crate::driver::Handle;
 use crate::error::{Error, Fault};
-use crate::gpu::{SET_UP_TIMEOUT, spawn, wait_until};
 use crate::hand_over::StreamMark;
 use crate::launcher;
 use crate::resident::{Resident, Residents};
 use crate::serve::{Place, Served, Services};
+use crate::threads::{SET_UP_TIMEOUT, spawn, wait_until};
 use crate::warm_up::reserve_stack;
 use aql_doorbell::Signal;
 use aql_packets::DeviceAddress;

@@ -7,7 +7,8 @@
 use crate::context::Stream;
 use crate::driver::{CU_LIMIT_STACK_SIZE, output};
 use crate::error::Error;
-use crate::gpu::{Gpu, Module, Paused, lock};
+use crate::gpu::{Gpu, Module, Paused};
+use crate::threads::lock;
 use memchr::memmem;
 use std::ptr;
 use std::sync::{Arc, Mutex};

@@ -35,7 +35,7 @@ pub(crate) struct Global {
     pub(crate) writable: bool,
 }
 
-/// A program's code and variables on the device, unloaded on drop.
+/// A program's code and variables on the device, given up on drop.
 pub(crate) trait Image: Send + Sync {
     /// Copies out the bytes at `from`.
     ///

@@ -1,12 +1,18 @@
 //! Our queues while CUDA captures a graph. This needs NVIDIA's own driver.
 
 use crate::rig::{MOMENT, Rig};
+use aql::Program;
 use libloading::Library;
 use std::ffi::c_void;
 use std::thread;
 
 /// The default mode, and PyTorch's, in which a call from any thread can ruin the capture.
 const GLOBAL: u32 = 0;
+
+/// Dropping this has a thread unload it.
+const LARGE: &str = ".version 7.0\n.target sm_70\n.address_size 64
+    .visible .global .align 4 .b8 large[33554432];
+    .visible .entry k() { ret; }";
 
 type Begin = unsafe extern "C" fn(*mut c_void, u32) -> i32;
 type End = unsafe extern "C" fn(*mut c_void, *mut usize) -> i32;
@@ -17,7 +23,7 @@ fn a_capture_refuses_hand_overs_and_outlasts_our_running_work() {
     let rig = Rig::new();
     let (mut queue, mut stream, raw) = (rig.queue(), rig.stream(), rig.theirs.stream());
     // First, since a load waits for running kernels.
-    let module = rig.agent.load(&aql_kernels::program()).unwrap();
+    let module = rig.agent.load(&Program::new().ptx(LARGE)).unwrap();
     let (x, gate) = (rig.their_buffer(0), rig.hold(&mut queue));
     let (done, mut graph) = (rig.launch(&mut queue, "empty", 1, ()), 0);
     // SAFETY: the driver is loaded already, the signatures are those of cuda.h, and the stream lives.

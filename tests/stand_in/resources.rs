@@ -115,20 +115,32 @@ fn under_steady_work_dropped_memory_goes_back_at_once() -> Result<()> {
 }
 
 #[test]
-fn a_dropped_module_stays_until_the_next_load_or_a_failure_to_allocate() -> Result<()> {
-    const CUDA_ERROR_OUT_OF_MEMORY: i32 = 2;
+fn a_dropped_module_stays_until_the_next_load_even_if_an_allocation_fails() -> Result<()> {
     test(|control| {
         let agent = Agent::open(AgentKind::Cuda)?;
-        let unloads = || control.calls("cuModuleUnload");
         for earlier in 0..3 {
             drop(agent.load(&aql_kernels::program())?);
-            agent.buffer::<u32>(1)?;
-            assert_eq!(unloads(), earlier);
+            assert!(agent.buffer::<u8>(1 << 40).is_err());
+            assert_eq!(control.calls("cuModuleUnload"), earlier);
         }
-        control.fail("cuMemAllocFromPoolAsync", 0, CUDA_ERROR_OUT_OF_MEMORY);
-        agent.buffer::<u32>(1)?;
-        assert!(!control.stop_failing());
-        assert_eq!(unloads(), 3);
+        Ok(())
+    })
+}
+
+#[test]
+fn dropped_modules_go_once_they_have_32_mib_of_variables() -> Result<()> {
+    const PTX: &str = ".version 7.0\n.target sm_70\n.address_size 64
+        .visible .global .align 4 .b8 half[16777216];
+        .visible .entry k() { ret; }";
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let (before, program) = (control.held("device"), Program::new().ptx(PTX));
+        drop([agent.load(&program)?, agent.load(&program)?]);
+        let began = Instant::now();
+        while control.held("device") != before {
+            assert!(began.elapsed() < Duration::from_secs(10), "they are kept");
+            thread::sleep(Duration::from_millis(1));
+        }
         Ok(())
     })
 }
@@ -212,6 +224,55 @@ fn preparing_compiles_no_more_however_many_kernels_came_before() -> Result<()> {
     })
 }
 
+type Launcher<'l> = dyn Fn(&mut Queue) -> Result<Completion> + 'l;
+
+/// The events for 16 launches that the queue's thread finds all at once.
+fn events_for_16(control: &Control, queue: &mut Queue, launch: &Launcher<'_>) -> Result<u64> {
+    let (gate, before) = (queue.agent().signal(1)?, control.calls("cuEventRecord"));
+    // SAFETY: a signal's memory lasts as long as its agent.
+    unsafe { queue.submit_packet(Barrier::all([gate.address(); 5])) }?;
+    let last = (0..16).try_fold(None, |_, _| launch(queue).map(Some))?;
+    gate.set(0)?;
+    last.unwrap().wait()?;
+    Ok(control.calls("cuEventRecord") - before)
+}
+
+/// Whether a kernel has been brief depends on the machine's load, so this may take some tries.
+fn until_runs_are_shared(mut events: impl FnMut() -> Result<u64>) -> Result<()> {
+    let began = Instant::now();
+    while events()? > 3 {
+        assert!(
+            began.elapsed() < Duration::from_secs(60),
+            "no run is ever shared"
+        );
+    }
+    Ok(())
+}
+
+#[test]
+fn a_kernel_that_turns_slow_on_a_profiling_queue_is_no_longer_brief() -> Result<()> {
+    const PTX: &str = ".version 7.0\n.target sm_70\n.address_size 64
+        .visible .entry count_down(.param .u32 from) {
+            .reg .b32 %r<2>; .reg .pred %p<2>; ld.param.u32 %r1, [from];
+            $L: add.s32 %r1, %r1, -1; setp.ne.b32 %p1, %r1, 0; @%p1 bra $L; ret; }";
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let kernel = agent.load(&Program::new().ptx(PTX))?.kernel("count_down")?;
+        let (mut plain, mut profiling) = (
+            agent.queue()?,
+            agent.queue_builder().profiling(true).build()?,
+        );
+        // SAFETY: the kernel touches no memory.
+        let count_down =
+            |queue: &mut Queue, from: u32| unsafe { queue.launch(&kernel, Grid::SINGLE, (from,)) };
+        let mut events = || events_for_16(control, &mut plain, &|queue| count_down(queue, 1));
+        until_runs_are_shared(&mut events)?;
+        count_down(&mut profiling, 300_000)?.wait()?;
+        assert!(events()? >= 15);
+        Ok(())
+    })
+}
+
 #[test]
 fn only_a_kernel_that_cannot_poll_and_has_been_brief_shares_an_event() -> Result<()> {
     test(|control| {
@@ -219,16 +280,7 @@ fn only_a_kernel_that_cannot_poll_and_has_been_brief_shares_an_event() -> Result
         let (module, mut queue) = (agent.load(&aql_kernels::program())?, agent.queue()?);
         let (empty, spin) = (module.kernel("empty")?, module.kernel("spin_until")?);
         let flag = agent.buffer_from(&[1_u32])?;
-        // The events for 16 launches that the queue's thread finds all at once.
-        let mut events = |launch: &dyn Fn(&mut Queue) -> Result<Completion>| {
-            let (gate, before) = (agent.signal(1)?, control.calls("cuEventRecord"));
-            // SAFETY: a signal's memory lasts as long as its agent.
-            unsafe { queue.submit_packet(Barrier::all([gate.address(); 5])) }?;
-            let last = (0..16).try_fold(None, |_, _| launch(&mut queue).map(Some))?;
-            gate.set(0)?;
-            last.unwrap().wait()?;
-            Result::<_>::Ok(control.calls("cuEventRecord") - before)
-        };
+        let mut events = |launch: &Launcher<'_>| events_for_16(control, &mut queue, launch);
         // SAFETY: the kernel does nothing.
         let brief = |queue: &mut Queue| unsafe { queue.launch(&empty, Grid::SINGLE, ()) };
         // SAFETY: as above.
@@ -239,14 +291,7 @@ fn only_a_kernel_that_cannot_poll_and_has_been_brief_shares_an_event() -> Result
 
         // The thread takes 16 packets at a time, the barrier too, before it learns anything.
         assert!(events(&brief)? >= 15);
-        // Whether a kernel has been brief depends on the machine's load, so this may take some tries.
-        let began = Instant::now();
-        while events(&brief)? > 3 {
-            assert!(
-                began.elapsed() < Duration::from_secs(60),
-                "no run is ever shared"
-            );
-        }
+        until_runs_are_shared(|| events(&brief))?;
         assert!(events(&wider)? >= 15);
         for _ in 0..20 {
             assert_eq!(events(&polls)?, 16);

@@ -194,10 +194,11 @@ pub(crate) fn run(options: &Options, global: &Global, report: &mut Report) -> Re
     let syscalls = enter_amd_peers(&mut field, &agent, global);
     interrupt::check()?;
 
-    if field.contenders.is_empty() && field.absent.is_empty() && syscalls.is_empty() {
+    let unmatched = field.unmatched(&syscalls);
+    if !unmatched.is_empty() && unmatched.len() == options.only.len() {
         Err(Usage("--only matches no row".into()))?;
     }
-    for prefix in field.unmatched(&syscalls) {
+    for prefix in unmatched {
         warn(format_args!("--only {prefix} matches no row on this agent"));
     }
     let Field {

@@ -43,6 +43,7 @@ fn every_row_is_measured_and_the_missing_peers_are_named() {
 fn only_must_match_a_row() {
     let shell = Shell::new();
     shell.fails(2, "compare --only nothing", "matches no row");
+    shell.fails(2, "compare --only submit/hipp", "matches no row");
     let line = "compare --rounds 1 --agent cpu --only stream/ring,steam,submit/hip";
     let (_, warnings) = shell.exits(0, line);
     assert_eq!(

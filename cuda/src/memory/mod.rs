@@ -10,10 +10,12 @@ use crate::driver::{
     CUDA_ERROR_OPERATING_SYSTEM, CUDA_ERROR_OUT_OF_MEMORY, Handle, output,
 };
 use crate::error::Error;
-use crate::gpu::{Gpu, Module, lock};
+use crate::gpu::{Gpu, Module};
+use crate::threads::lock;
 use aql_packets::DeviceAddress;
 use std::collections::BTreeMap;
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, OnceLock};
 
 const CU_MEMHOSTREGISTER_PORTABLE: u32 = 1;
@@ -110,11 +112,7 @@ impl Heap {
 
     pub(crate) fn device_memory(self: &Arc<Self>, len: usize) -> Result<DeviceMemory, Error> {
         let available = || Some(self.budget().map_or(0, |budget| budget.free as usize));
-        let driver = self.gpu.enter()?;
-        let mut address = self.device.allocate(&driver, len);
-        if address.is_err() && self.gpu.unload_dropped(&driver) {
-            address = self.device.allocate(&driver, len);
-        }
+        let address = self.device.allocate(&self.gpu.enter()?, len);
         let address = address.map_err(|error| explain(error, len, available()))?;
         let memory = DeviceMemory {
             heap: self.clone(),
@@ -227,6 +225,7 @@ impl Heap {
         address: DeviceAddress,
         len: usize,
     ) -> DeviceMemory {
+        module.variable_bytes.fetch_add(len, Ordering::Relaxed);
         DeviceMemory {
             heap: self.clone(),
             address,

@@ -2,13 +2,14 @@
 
 use crate::driver::{Handle, output};
 use crate::error::Error;
-use crate::gpu::{Gpu, Module, lock};
+use crate::gpu::{Gpu, Module};
 use crate::kernel::{
     CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, Kernel,
 };
 use crate::program::Loader;
 use crate::ptx::limits::{GROUP_ALIGN, GROUP_BYTES};
 use crate::ptx::paste;
+use crate::threads::lock;
 use crate::warm_up::reserve_stack;
 use aql_packets::DeviceAddress;
 use std::sync::{Arc, Mutex};
