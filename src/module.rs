@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// A loaded [`Program`]. Its code stays loaded while it, a [`Kernel`] of it or a launch needs it.
-/// An NVIDIA GPU may keep it until the agent next loads, with up to 32 MiB of dropped variables.
+/// An NVIDIA GPU may keep it and its variables until the agent next loads.
 ///
 /// # Names
 ///

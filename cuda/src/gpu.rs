@@ -19,7 +19,7 @@ pub(crate) struct Gpu {
     pub(crate) context: Arc<Context>,
     pub(crate) blocks: Blocks,
     fault: OnceLock<Fault>,
-    unloader: Unloader,
+    pub(crate) unloader: Unloader,
 }
 
 impl Gpu {

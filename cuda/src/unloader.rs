@@ -14,6 +14,8 @@ use std::time::Duration;
 
 /// Once dropped modules have this many bytes of variables, a thread unloads them.
 const TOO_MANY_BYTES: usize = 32 << 20;
+/// Enough for an unload that no kernel holds up.
+const RETRY_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long closing waits for modules to be unloaded, before it leaves that to go on behind it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -64,10 +66,31 @@ impl Unloader {
         }
     }
 
-    /// Unloads all that it has. If there are any, that waits for running kernels.
+    /// Returns when all that it was given are gone. If there are any, that waits for running kernels.
     pub(crate) fn unload(&self, driver: &Current<'_>) {
         let dropped = mem::take(&mut *lock(&self.dropped));
         dropped.unload(driver);
+        self.wait_for_threads(Duration::MAX);
+    }
+
+    /// Calls `allocate`, and if that fails while a thread is unloading, once more after a short wait.
+    pub(crate) fn with_retry<T, E>(&self, allocate: impl Fn() -> Result<T, E>) -> Result<T, E> {
+        let was_idle = self.is_idle();
+        allocate().or_else(|error| {
+            if was_idle {
+                return Err(error);
+            }
+            self.wait_for_threads(RETRY_TIMEOUT);
+            allocate()
+        })
+    }
+
+    fn is_idle(&self) -> bool {
+        lock(&self.threads).iter().all(JoinHandle::is_finished)
+    }
+
+    fn wait_for_threads(&self, timeout: Duration) {
+        let _ = wait_until(timeout, || self.is_idle());
     }
 
     /// If no thread starts, they go with the context.
@@ -87,9 +110,6 @@ impl Drop for Unloader {
     fn drop(&mut self) {
         // Other code in the process may have a kernel running.
         self.unload_on_a_thread(mem::take(&mut lock(&self.dropped)));
-        let threads = lock(&self.threads);
-        let _ = wait_until(CLOSE_TIMEOUT, || {
-            threads.iter().all(JoinHandle::is_finished)
-        });
+        self.wait_for_threads(CLOSE_TIMEOUT);
     }
 }

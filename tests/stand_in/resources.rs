@@ -127,14 +127,49 @@ fn a_dropped_module_stays_until_the_next_load_even_if_an_allocation_fails() -> R
     })
 }
 
+fn with_variable(mib: usize) -> String {
+    let bytes = mib << 20;
+    format!(
+        ".version 7.0\n.target sm_70\n.address_size 64
+        .visible .global .align 4 .b8 variable[{bytes}];
+        .visible .entry k() {{ ret; }}"
+    )
+}
+
 #[test]
-fn dropped_modules_go_once_they_have_32_mib_of_variables() -> Result<()> {
-    const PTX: &str = ".version 7.0\n.target sm_70\n.address_size 64
-        .visible .global .align 4 .b8 half[16777216];
-        .visible .entry k() { ret; }";
+fn a_load_and_a_failed_allocation_allow_for_a_thread_that_is_unloading() -> Result<()> {
+    const OUT_OF_MEMORY: i32 = 2;
     test(|control| {
         let agent = Agent::open(AgentKind::Cuda)?;
-        let (before, program) = (control.held("device"), Program::new().ptx(PTX));
+        let spin = agent.load(&aql_kernels::program())?.kernel("spin_until")?;
+        let large = agent.load(&Program::new().ptx(&with_variable(32)))?;
+        let (mut queue, flag) = (agent.queue()?, agent.signal(0)?);
+        let launches = control.calls("cuEventRecord");
+        // SAFETY: the kernel reads the low half of the signal's value, which outlives it.
+        let running =
+            unsafe { queue.launch(&spin, Grid::SINGLE, (flag.address().offset(8), u32::MAX)) }?;
+        while control.calls("cuEventRecord") == launches {
+            assert!(!running.poll()?);
+            thread::yield_now();
+        }
+        drop(large);
+        control.fail("cuMemAllocFromPoolAsync", 0, OUT_OF_MEMORY);
+        let (allocated, was_still_to_fail) = (agent.buffer::<u32>(1), control.stop_failing());
+        flag.set(1)?;
+        assert!(allocated.is_ok() && !was_still_to_fail);
+
+        let _loaded = agent.load(&Program::new().ptx(&with_variable(1)))?;
+        assert!(control.held("device") < 32 << 20);
+        Ok(())
+    })
+}
+
+#[test]
+fn dropped_modules_go_once_they_have_32_mib_of_variables() -> Result<()> {
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let (before, ptx) = (control.held("device"), with_variable(16));
+        let program = Program::new().ptx(&ptx);
         drop([agent.load(&program)?, agent.load(&program)?]);
         let began = Instant::now();
         while control.held("device") != before {
