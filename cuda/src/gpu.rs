@@ -11,6 +11,10 @@ use crate::threads::lock;
 use crate::unloader::Unloader;
 use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+/// Enough for an unload that no kernel holds up.
+const RETRY_TIMEOUT: Duration = Duration::from_millis(100);
 
 /// An open GPU: what every queue, program and allocation keeps alive.
 #[derive(Debug)]
@@ -19,7 +23,7 @@ pub(crate) struct Gpu {
     pub(crate) context: Arc<Context>,
     pub(crate) blocks: Blocks,
     fault: OnceLock<Fault>,
-    pub(crate) unloader: Unloader,
+    unloader: Unloader,
 }
 
 impl Gpu {
@@ -58,6 +62,19 @@ impl Gpu {
     pub(crate) fn enter(&self) -> Result<Current<'_>, Error> {
         self.fault()
             .map_or_else(|| self.context.enter(), |fault| Err(fault.into()))
+    }
+
+    /// Calls `allocate`, and if that fails while a thread is unloading, once more after a short wait.
+    pub(crate) fn with_retry<T, E>(&self, allocate: impl Fn() -> Result<T, E>) -> Result<T, E> {
+        let was_idle = self.unloader.is_idle();
+        allocate().or_else(|error| {
+            if was_idle {
+                return Err(error);
+            }
+            let _paused = self.blocks.pause();
+            self.unloader.wait_for_threads(RETRY_TIMEOUT);
+            allocate()
+        })
     }
 }
 

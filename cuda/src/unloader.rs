@@ -14,8 +14,6 @@ use std::time::Duration;
 
 /// Once dropped modules have this many bytes of variables, a thread unloads them.
 const TOO_MANY_BYTES: usize = 32 << 20;
-/// Enough for an unload that no kernel holds up.
-const RETRY_TIMEOUT: Duration = Duration::from_millis(100);
 /// How long closing waits for modules to be unloaded, before it leaves that to go on behind it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -73,23 +71,12 @@ impl Unloader {
         self.wait_for_threads(Duration::MAX);
     }
 
-    /// Calls `allocate`, and if that fails while a thread is unloading, once more after a short wait.
-    pub(crate) fn with_retry<T, E>(&self, allocate: impl Fn() -> Result<T, E>) -> Result<T, E> {
-        let was_idle = self.is_idle();
-        allocate().or_else(|error| {
-            if was_idle {
-                return Err(error);
-            }
-            self.wait_for_threads(RETRY_TIMEOUT);
-            allocate()
-        })
-    }
-
-    fn is_idle(&self) -> bool {
+    /// Whether no thread is unloading.
+    pub(crate) fn is_idle(&self) -> bool {
         lock(&self.threads).iter().all(JoinHandle::is_finished)
     }
 
-    fn wait_for_threads(&self, timeout: Duration) {
+    pub(crate) fn wait_for_threads(&self, timeout: Duration) {
         let _ = wait_until(timeout, || self.is_idle());
     }
 

@@ -154,12 +154,19 @@ fn a_load_and_a_failed_allocation_allow_for_a_thread_that_is_unloading() -> Resu
         }
         drop(large);
         control.fail("cuMemAllocFromPoolAsync", 0, OUT_OF_MEMORY);
-        let (allocated, was_still_to_fail) = (agent.buffer::<u32>(1), control.stop_failing());
-        flag.set(1)?;
+        let began = Instant::now();
+        let (allocated, waited) = (agent.buffer::<u32>(1), began.elapsed());
+        let (was_still_to_fail, loads) =
+            (control.stop_failing(), control.calls("cuModuleLoadDataEx"));
+        let early_loads = thread::scope(|scope| {
+            scope.spawn(|| agent.load(&aql_kernels::program()).unwrap());
+            thread::sleep(Duration::from_millis(500));
+            let early_loads = control.calls("cuModuleLoadDataEx") - loads;
+            flag.set(1).map(|()| early_loads)
+        })?;
         assert!(allocated.is_ok() && !was_still_to_fail);
-
-        let _loaded = agent.load(&Program::new().ptx(&with_variable(1)))?;
-        assert!(control.held("device") < 32 << 20);
+        assert!(waited >= Duration::from_millis(100), "it did not wait");
+        assert_eq!(early_loads, 0);
         Ok(())
     })
 }

@@ -113,7 +113,7 @@ impl Heap {
     pub(crate) fn device_memory(self: &Arc<Self>, len: usize) -> Result<DeviceMemory, Error> {
         let available = || Some(self.budget().map_or(0, |budget| budget.free as usize));
         let driver = self.gpu.enter()?;
-        let address = (self.gpu.unloader).with_retry(|| self.device.allocate(&driver, len));
+        let address = self.gpu.with_retry(|| self.device.allocate(&driver, len));
         let address = address.map_err(|error| explain(error, len, available()))?;
         let memory = DeviceMemory {
             heap: self.clone(),
