@@ -1,13 +1,13 @@
 //! A queue's progress does not depend on the queues that wait for it, nor its cost on their number.
 
-use crate::rig::{Gate, RING, Rig, assert_pending, step};
+use crate::rig::{Gate, RING, Rig, assert_pending, step, wait_for_slots};
 use aql::{Agent, AgentKind, Buffer, Error, Grid, Launch, Queue, Result};
 
 /// Runs many laps on `queue`, which would say so if it were full.
 fn run_laps(rig: &Rig, queue: &mut Queue) -> Result<()> {
     for _ in 0..12 {
         (0..RING / 2).try_for_each(|_| rig.empty(queue).map(drop))?;
-        queue.wait_idle()?;
+        wait_for_slots(queue)?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use aql::{
 use std::fmt::Debug;
 use std::process::Command;
 use std::sync::Mutex;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{array, env, thread};
 
 /// The smallest ring there is, so that it soon wraps.
@@ -211,6 +211,21 @@ macro_rules! assert_error {
     };
 }
 pub(crate) use assert_error;
+
+/// Waits for the work of `queue`, and then for its slots, since the read index can lag behind. Only
+/// the last may still be taken.
+pub(crate) fn wait_for_slots(queue: &mut Queue) -> Result<()> {
+    queue.wait_idle()?;
+    let (ring, began) = (queue.ring()?, Instant::now());
+    while ring.read_index().after(1) < ring.write_index() {
+        assert!(
+            began.elapsed() < Duration::from_secs(10),
+            "the slots are kept"
+        );
+        thread::yield_now();
+    }
+    Ok(())
+}
 
 #[track_caller]
 pub(crate) fn assert_pending(work: Completion) {

@@ -1,6 +1,6 @@
 //! Completions, and the ways to wait for them.
 
-use crate::rig::{Gate, MOMENT, RING, Rig, assert_error, assert_pending};
+use crate::rig::{Gate, MOMENT, RING, Rig, assert_error, assert_pending, wait_for_slots};
 use aql::{Error, Grid, Indirect, Result, Wait};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -105,7 +105,7 @@ fn a_full_queue_says_so_or_waits_as_its_owner_chose() -> Result<()> {
     );
     assert_error!(rig.empty(&mut refusing), Error::Full);
     first.open();
-    refusing.wait_idle()?;
+    wait_for_slots(&mut refusing)?;
     rig.empty(&mut refusing)?.wait()?;
 
     let mut waiting = rig.queue();
