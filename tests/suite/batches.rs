@@ -164,13 +164,20 @@ fn a_view_sees_all_of_a_batch_or_none() -> Result<()> {
 #[test]
 fn the_host_waits_for_a_long_batch_that_is_still_being_submitted() -> Result<()> {
     let rig = Rig::new();
-    let (mut queue, (batch, counter)) = (rig.queue(), counting(&rig, 3 * RING)?);
-    let gate = Gate::close(&mut queue);
+    let (batch, counter) = counting(&rig, 3 * RING)?;
+    let (mut queue, mut held) = (rig.options().build_shared()?, rig.queue());
+    queue.prepare(&rig.kernel("count"))?;
+    let gate = Gate::close(&mut held);
+    queue.after([held.barrier()?])?;
+    let (ring, before) = (queue.ring()?, queue.ring()?.write_index());
     thread::scope(|scope| {
-        let submitter = scope.spawn(|| submit(&mut queue, &batch));
-        while !counter.is_busy() && !submitter.is_finished() {
+        // SAFETY: the kernel adds to the counter's one element.
+        let submitter = scope.spawn(|| unsafe { queue.submit(&batch) });
+        // Until its first part is published, the batch would give way to the host.
+        while ring.write_index() <= before.after(2) && !submitter.is_finished() {
             thread::yield_now();
         }
+        assert!(counter.is_busy());
         assert_error!(counter.try_view(), Error::Busy);
         assert_error!(counter.view_timeout(MOMENT), Error::Timeout(MOMENT));
         assert_eq!(gate.open_during(|| counter.to_vec())?, [3 * RING]);
