@@ -7,6 +7,10 @@ use std::{mem, thread};
 
 const SPELL: Duration = Duration::from_millis(500);
 
+/// Of a core. Eight NVIDIA queues and a wait take 500 naps a second, and in a virtual machine an
+/// unoptimised build can spend 50 µs on each.
+const IDLE_SHARE: f64 = if cfg!(debug_assertions) { 0.06 } else { 0.02 };
+
 /// The processor time that all threads of the process have used.
 fn process_time() -> Duration {
     let mut time = libc::timespec {
@@ -19,12 +23,12 @@ fn process_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Asserts that the process uses under 2% of a core in one of a few runs of `spell`. The first may
+/// Asserts that the process uses under [`IDLE_SHARE`] in one of a few runs of `spell`. The first may
 /// include the agent winding down, and any may be charged for the machine's interrupts.
 #[track_caller]
 fn assert_idle(spell: impl Fn()) {
     let mut shares = Vec::new();
-    while shares.last().is_none_or(|&share| share >= 0.02) {
+    while shares.last().is_none_or(|&share| share >= IDLE_SHARE) {
         assert!(shares.len() < 8, "shares of a core: {shares:?}");
         let (used, began) = (process_time(), Instant::now());
         spell();
