@@ -1,10 +1,9 @@
 //! What a failure of the driver's comes to.
 
-use crate::resources::{assert_nothing_held, use_everything};
+use crate::resources::{OUT_OF_MEMORY, assert_nothing_held, use_everything};
 use aql::{Agent, AgentKind, Error, FaultKind, Grid, MemoryKind, Result};
 use cuda_stand_in::test;
 
-const OUT_OF_MEMORY: i32 = 2;
 const INVALID_PTX: i32 = 218;
 const OUT_OF_RESOURCES: i32 = 701;
 

@@ -6,6 +6,8 @@ use cuda_stand_in::{Control, test};
 use std::thread;
 use std::time::{Duration, Instant};
 
+pub(crate) const OUT_OF_MEMORY: i32 = 2;
+
 /// Uses one of everything, and checks the results.
 pub(crate) fn use_everything() -> Result<()> {
     let agent = Agent::open(AgentKind::Cuda)?;
@@ -41,7 +43,20 @@ pub(crate) fn use_everything() -> Result<()> {
     Ok(())
 }
 
-/// Closing leaves unloading to a thread, so this gives it time.
+/// Gives an unloading thread time to bring what is held of each of `kinds` to `left`.
+#[track_caller]
+fn assert_soon_held(control: &Control, kinds: &[&str], left: u64) {
+    let start = Instant::now();
+    while let Some(what) = kinds.iter().find(|what| control.held(what) != left) {
+        assert!(
+            start.elapsed() < Duration::from_secs(10),
+            "{what}: {}",
+            control.held(what)
+        );
+        thread::sleep(Duration::from_millis(1));
+    }
+}
+
 #[track_caller]
 pub(crate) fn assert_nothing_held(control: &Control) {
     let kinds = [
@@ -55,15 +70,7 @@ pub(crate) fn assert_nothing_held(control: &Control) {
         "graphs",
         "contexts",
     ];
-    let start = Instant::now();
-    while let Some(what) = kinds.into_iter().find(|what| control.held(what) != 0) {
-        assert!(
-            start.elapsed() < Duration::from_secs(10),
-            "{what}: {}",
-            control.held(what)
-        );
-        thread::sleep(Duration::from_millis(1));
-    }
+    assert_soon_held(control, &kinds, 0);
 }
 
 #[test]
@@ -138,17 +145,16 @@ fn with_variable(mib: usize) -> String {
 
 #[test]
 fn a_load_and_a_failed_allocation_allow_for_a_thread_that_is_unloading() -> Result<()> {
-    const OUT_OF_MEMORY: i32 = 2;
     test(|control| {
         let agent = Agent::open(AgentKind::Cuda)?;
         let spin = agent.load(&aql_kernels::program())?.kernel("spin_until")?;
         let large = agent.load(&Program::new().ptx(&with_variable(32)))?;
         let (mut queue, flag) = (agent.queue()?, agent.signal(0)?);
-        let launches = control.calls("cuEventRecord");
+        let events = control.calls("cuEventRecord");
         // SAFETY: the kernel reads the low half of the signal's value, which outlives it.
         let running =
             unsafe { queue.launch(&spin, Grid::SINGLE, (flag.address().offset(8), u32::MAX)) }?;
-        while control.calls("cuEventRecord") == launches {
+        while control.calls("cuEventRecord") == events {
             assert!(!running.poll()?);
             thread::yield_now();
         }
@@ -178,11 +184,7 @@ fn dropped_modules_go_once_they_have_32_mib_of_variables() -> Result<()> {
         let (before, ptx) = (control.held("device"), with_variable(16));
         let program = Program::new().ptx(&ptx);
         drop([agent.load(&program)?, agent.load(&program)?]);
-        let began = Instant::now();
-        while control.held("device") != before {
-            assert!(began.elapsed() < Duration::from_secs(10), "they are kept");
-            thread::sleep(Duration::from_millis(1));
-        }
+        assert_soon_held(control, &["device"], before);
         Ok(())
     })
 }

@@ -1,15 +1,11 @@
 //! What an agent takes of the host. Each test has its own process, to measure or to confine.
 
 use crate::rig::{Gate, Rig, in_own_process, step};
-use aql::{Result, Wait};
+use aql::{AgentKind, Result, Wait};
 use std::time::{Duration, Instant};
 use std::{mem, thread};
 
 const SPELL: Duration = Duration::from_millis(500);
-
-/// Of a core. Eight NVIDIA queues and a wait take 500 naps a second, and in a virtual machine an
-/// unoptimised build can spend 50 µs on each.
-const IDLE_SHARE: f64 = if cfg!(debug_assertions) { 0.06 } else { 0.02 };
 
 /// The processor time that all threads of the process have used.
 fn process_time() -> Duration {
@@ -23,12 +19,16 @@ fn process_time() -> Duration {
     Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
-/// Asserts that the process uses under [`IDLE_SHARE`] in one of a few runs of `spell`. The first may
+/// Asserts that the process uses under 2% of a core in one of a few runs of `spell`. The first may
 /// include the agent winding down, and any may be charged for the machine's interrupts.
 #[track_caller]
-fn assert_idle(spell: impl Fn()) {
+fn assert_idle(kind: AgentKind, spell: impl Fn()) {
+    // Eight NVIDIA queues and a wait take 500 naps a second, and in a virtual machine an unoptimised
+    // build can spend 50 µs on each.
+    let naps_are_dear = kind == AgentKind::Cuda && cfg!(debug_assertions);
+    let limit = if naps_are_dear { 0.06 } else { 0.02 };
     let mut shares = Vec::new();
-    while shares.last().is_none_or(|&share| share >= IDLE_SHARE) {
+    while shares.last().is_none_or(|&share| share >= limit) {
         assert!(shares.len() < 8, "shares of a core: {shares:?}");
         let (used, began) = (process_time(), Instant::now());
         spell();
@@ -44,11 +44,13 @@ fn idle_queues_and_a_sleeping_wait_cost_next_to_nothing() -> Result<()> {
         for queue in &mut queues {
             rig.empty(queue)?.wait()?;
         }
-        assert_idle(|| thread::sleep(SPELL));
+        assert_idle(rig.agent.kind(), || thread::sleep(SPELL));
 
         let gate = Gate::close(&mut queues[0]);
         let held = rig.empty(&mut queues[0])?;
-        assert_idle(|| assert!(held.wait_timeout(2 * SPELL).is_err()));
+        assert_idle(rig.agent.kind(), || {
+            assert!(held.wait_timeout(2 * SPELL).is_err())
+        });
         gate.open();
         queues
             .iter_mut()
