@@ -85,13 +85,14 @@ impl Device {
     pub fn graph(&self, steps: Vec<Step>) -> Result<Graph, Error> {
         let Services {
             gpu,
+            heap,
             loader,
             graphs,
             ..
         } = &*self.services;
         let with_kernel = |step: Step| Some((loader.find(step.dispatch().kernel_object)?, step));
         let steps = steps.into_iter().map(with_kernel).collect::<Option<_>>();
-        Graph::new(gpu, graphs, steps.ok_or(Fault::Packet(NOT_LOADED))?)
+        Graph::new(gpu, heap, graphs, steps.ok_or(Fault::Packet(NOT_LOADED))?)
     }
 
     /// The packets that copy and fill.

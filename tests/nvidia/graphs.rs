@@ -2,6 +2,7 @@
 
 use crate::rig::{Compiled, ONE, open};
 use aql::{Agent, AgentKind, Grid, Launch, Program, Result, Trace};
+use std::thread;
 
 #[test]
 #[ignore = "needs a Hopper GPU"]
@@ -54,6 +55,36 @@ fn a_step_that_does_not_wait_itself_sees_no_stale_data() -> Result<()> {
     }
     assert!(x.to_vec()? == [10_000; N]);
     Ok(())
+}
+
+/// The one phase of several steps follows a slow step, and its gate is still open from the run before.
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn free_steps_wait_for_their_gate_in_every_run_even_if_they_fill_the_gpu() -> Result<()> {
+    const N: usize = 1 << 20;
+    const RUNS: u32 = 50;
+    let (agent, module) = open()?;
+    let (step, spin) = (module.kernel("scale_add")?, module.kernel("spin_until")?);
+    let (grid, n) = (Grid::covering([N], [256]), N as u32);
+    let run = || -> Result<()> {
+        let [mut x, mut y, mut z] = [(); 3].map(|()| agent.buffer::<u32>(N + 1).unwrap());
+        let mut graph = agent.graph();
+        graph.launch(&spin, ONE, (x.slice(N..)?, 200u32))?;
+        graph.launch(&step, ONE, (&z, &mut x, 1u32, 1u32, 1u32))?;
+        graph.launch(&step, ONE, (&x, &mut y, 1u32, 0u32, 1u32))?;
+        graph.launch(&step, grid, (&x, &mut z, 1u32, 0u32, n))?;
+        let (plan, mut queue) = (graph.compile()?, agent.queue()?);
+        for _ in 0..RUNS {
+            // SAFETY: each kernel keeps to its buffers.
+            unsafe { queue.run(&plan) }?;
+        }
+        assert_eq!([y.to_vec()?[0], z.to_vec()?[0]], [RUNS; 2]);
+        Ok(())
+    };
+    thread::scope(|scope| {
+        let threads = [(); 4].map(|()| scope.spawn(run));
+        (threads.into_iter()).try_for_each(|thread| thread.join().unwrap())
+    })
 }
 
 #[test]

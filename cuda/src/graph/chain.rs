@@ -5,7 +5,8 @@ use crate::clock::Clock;
 use crate::context::{Context, Current};
 use crate::driver::{EdgeData, Handle, KernelNode, output};
 use crate::error::Error;
-use crate::ptx::step::Order;
+use crate::memory::{DeviceMemory, Heap};
+use crate::ptx::step::LINE;
 use crate::shape;
 use aql_packets::DeviceAddress;
 use std::ptr;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 /// follows the last step's.
 pub(super) type Times = [u64; 2];
 
-/// Dropping it waits for nothing.
+/// Keep it until its runs have finished. Dropping it waits for nothing.
 #[derive(Debug)]
 pub(super) struct Chain {
     context: Arc<Context>,
@@ -25,18 +26,24 @@ pub(super) struct Chain {
     /// One for each step.
     nodes: Vec<Handle>,
     last: Option<Handle>,
+    /// `None` if no step is free.
+    gates: Option<DeviceMemory>,
 }
 
 impl Chain {
     /// A chain of `links`, which writes their [`Times`] if it is given a clock and room for them.
     pub(super) fn new(
         context: &Arc<Context>,
+        heap: &Arc<Heap>,
         links: &[Link],
         timing: Option<(&Clock, DeviceAddress)>,
     ) -> Result<Self, Error> {
         let driver = &context.enter()?;
+        let last_free = links.iter().rfind(|link| link.is_free());
+        let gates = last_free.map(|link| heap.device_memory((link.gate + 1) * LINE as usize));
         let mut chain = Self {
             context: context.clone(),
+            gates: gates.transpose()?,
             // SAFETY: the pointer is to a local.
             graph: output(|graph| unsafe { driver.cuGraphCreate(graph, 0) })?,
             executable: Handle::default(),
@@ -58,8 +65,9 @@ impl Chain {
                 stamp(&mut chain, position)?;
             }
             let is_early = position > 0 && link.waits_for(&links[position - 1]);
+            let gates = chain.gates();
             let append = |node: &_| chain.append(driver, node, is_early);
-            let node = link.with_node(times(position), append)?;
+            let node = link.with_node(gates, times(position), append)?;
             for attribute in shape::attributes(link.step.dispatch()) {
                 // SAFETY: the node is live, and the value is of the attribute's kind.
                 unsafe {
@@ -72,6 +80,10 @@ impl Chain {
         // SAFETY: the graph is live, and the pointer is to a field.
         unsafe { driver.cuGraphInstantiateWithFlags(&mut chain.executable, chain.graph, 0) }?;
         Ok(chain)
+    }
+
+    fn gates(&self) -> DeviceAddress {
+        (self.gates.as_ref()).map_or(DeviceAddress::NULL, DeviceMemory::address)
     }
 
     /// Adds a node after the last. If it `is_early`, it starts once that has triggered.
@@ -105,7 +117,7 @@ impl Chain {
         link: &Link,
     ) -> Result<(), Error> {
         // SAFETY: as in `append`.
-        link.with_node(DeviceAddress::NULL, |node| unsafe {
+        link.with_node(self.gates(), DeviceAddress::NULL, |node| unsafe {
             driver.cuGraphExecKernelNodeSetParams(self.executable, self.nodes[position], node)
         })
     }
@@ -114,9 +126,7 @@ impl Chain {
 /// When each of `links` started, and when it and all before it had ended.
 pub(super) fn spans(links: &[Link], times: &[Times]) -> Vec<[u64; 2]> {
     let span = |position: usize| {
-        let is_next_free = links
-            .get(position + 1)
-            .is_some_and(|it| it.order == Some(Order::Free));
+        let is_next_free = links.get(position + 1).is_some_and(Link::is_free);
         let (start, end) = (
             times[position][0],
             times[position + 1][usize::from(is_next_free)],
@@ -131,7 +141,7 @@ impl Drop for Chain {
         let Ok(driver) = self.context.enter() else {
             return;
         };
-        // SAFETY: neither is used again. The driver keeps what a launch in flight needs.
+        // SAFETY: neither is used again.
         unsafe {
             if self.executable != Handle::default() {
                 let _ = driver.cuGraphExecDestroy(self.executable);

@@ -80,6 +80,7 @@ impl Graph {
     /// A graph of `steps`, each with its kernel.
     pub(crate) fn new(
         gpu: &Arc<Gpu>,
+        heap: &Arc<Heap>,
         graphs: &Arc<Graphs>,
         steps: Vec<(Kernel, Step)>,
     ) -> Result<Self, Error> {
@@ -95,7 +96,7 @@ impl Graph {
             may_print: links.iter().any(|link| link.kernel.0.may_print),
             changes: Mutex::default(),
             state: Mutex::new(State {
-                chain: Chain::new(&gpu.context, &links, None)?,
+                chain: Chain::new(&gpu.context, heap, &links, None)?,
                 links,
                 stale: Vec::new(),
                 timed: None,
@@ -203,7 +204,8 @@ impl Shared {
             Some(timed) => timed,
             None => {
                 let times = heap.device_memory((state.links.len() + 1) * size_of::<Times>())?;
-                let chain = Chain::new(&gpu.context, &state.links, Some((clock, times.address())))?;
+                let timing = Some((clock, times.address()));
+                let chain = Chain::new(&gpu.context, heap, &state.links, timing)?;
                 state.timed.insert((chain, times))
             }
         };

@@ -64,21 +64,31 @@ pub(super) struct Link {
     pub(super) step: Step,
     /// `None` for a kernel that runs as it was loaded.
     pub(super) order: Option<Order>,
+    /// The number of its phase's gate, if that has one, and otherwise of the next.
+    pub(super) gate: usize,
 }
 
 impl Link {
-    /// Puts a step after `previous`, which may have to trigger later for it.
+    /// Puts a step after `previous`, which may have to open a gate for it.
     pub(super) fn after(previous: Option<&mut Self>, kernel: Kernel, step: Step) -> Self {
         let dispatch = &step.dispatch;
         let form = step_form(&kernel).filter(|_| !shape::is_cooperative(dispatch));
         let may_overlap = !dispatch.header.barrier() && shape::attributes(dispatch).count() == 0;
+        let (gate, was_free) = previous
+            .as_ref()
+            .map_or((0, false), |link| (link.gate, link.is_free()));
         let previous = previous.and_then(|link| link.order.as_mut());
         let order = form.map(|form| Order::after(previous, may_overlap && form.can_be_free));
         Self {
             kernel,
             step,
             order,
+            gate: gate + usize::from(was_free && order != Some(Order::Free)),
         }
+    }
+
+    pub(super) fn is_free(&self) -> bool {
+        self.order == Some(Order::Free)
     }
 
     /// Whether it may be launched before `previous` has ended.
@@ -87,16 +97,18 @@ impl Link {
         self.kernel.0.waits && !is_cooperative(self) && !is_cooperative(previous)
     }
 
-    /// Calls `then` with its node, which writes its times to `times` unless that is null.
+    /// Calls `then` with its node, which writes its times to `times` unless that is null. The chain's
+    /// `gates` are a line apart.
     pub(super) fn with_node<T>(
         &self,
+        gates: DeviceAddress,
         times: DeviceAddress,
         then: impl FnOnce(&KernelNode) -> T,
     ) -> T {
         let (kernel, dispatch) = (&self.kernel, &self.step.dispatch);
         let (grid, mut blocks) = (GridParameter::of(dispatch), shape::blocks(dispatch));
-        let step = self.order.map(|order| self.parameter(order, times));
-        if self.order == Some(Order::Free) {
+        let step = self.order.map(|order| self.parameter(order, gates, times));
+        if self.is_free() {
             let with_room = (0..3).filter(|&axis| blocks[axis] < LARGEST_GRID[axis]);
             // The fewest blocks that make the grid longer.
             blocks[with_room
@@ -119,7 +131,7 @@ impl Link {
         })
     }
 
-    fn parameter(&self, order: Order, times: DeviceAddress) -> StepParameter {
+    fn parameter(&self, order: Order, gates: DeviceAddress, times: DeviceAddress) -> StepParameter {
         let Step {
             dispatch,
             prefetches,
@@ -128,13 +140,14 @@ impl Link {
         let prefetch_bytes = prefetches
             .clone()
             .map(|range| (range.end - range.start) as u32);
-        let has_more = order != Order::Early || !times.is_null() || prefetch_bytes[0] != 0;
+        let has_more = order != Order::Alone || !times.is_null() || prefetch_bytes[0] != 0;
         StepParameter {
             blocks: shape::blocks(dispatch),
             order,
             has_more: has_more.into(),
             stride: items(dispatch).saturating_mul(LINE.into()).min(1 << 30) as u32,
             times: times.get(),
+            gate: gates.offset(self.gate as u64 * u64::from(LINE)).get(),
             prefetch_addresses: prefetches.clone().map(|range| range.start),
             prefetch_bytes,
         }

@@ -1,7 +1,7 @@
 //! The outline of a PTX file.
 
 use super::text::{Tokens, declared_names, is_name, number};
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// Where kernels/aql.h reads the grid's size along each axis, and then its number of dimensions.
 pub(super) const GRID_REGISTERS: [&str; 4] = ["%envreg28", "%envreg29", "%envreg30", "%envreg31"];
@@ -85,7 +85,7 @@ pub(crate) struct Function<'t> {
 
 impl<'t> Function<'t> {
     /// Reads what follows `.entry` or `.func`. The name of a prototype comes back as an `Err`.
-    fn read(tokens: &mut Tokens<'t>, globals: &HashSet<&str>) -> Option<Result<Self, &'t str>> {
+    fn read(tokens: &mut Tokens<'t>, globals: &BTreeSet<&str>) -> Option<Result<Self, &'t str>> {
         let mut function = Self::default();
         loop {
             match tokens.next()? {
@@ -113,7 +113,7 @@ impl<'t> Function<'t> {
     }
 
     /// One pass over the tokens, since this is on the path of every load.
-    fn read_body(&mut self, tokens: &mut Tokens<'t>, globals: &HashSet<&str>) -> Option<()> {
+    fn read_body(&mut self, tokens: &mut Tokens<'t>, globals: &BTreeSet<&str>) -> Option<()> {
         let (text, mut depth) = (tokens.0, 1);
         while depth > 0 {
             let token = tokens.next()?;
@@ -125,7 +125,8 @@ impl<'t> Function<'t> {
                 continue;
             }
             self.uses.place |= token.starts_with("%lane") || token == "%warpid";
-            match token.split_once('.').map_or(token, |(stem, _)| stem) {
+            let dot = token.bytes().position(|byte| byte == b'.');
+            match &token[..dot.unwrap_or(token.len())] {
                 "{" => depth += 1,
                 "}" => depth -= 1,
                 "call" => {
@@ -177,8 +178,6 @@ pub(crate) struct Module<'t> {
     /// The tokens that say so.
     pub(super) version: &'t str,
     pub(super) target: &'t str,
-    /// The last token of the directives with which a file starts.
-    pub(super) address_size: &'t str,
     pub(crate) kernels: Vec<Function<'t>>,
     functions: HashMap<&'t str, Function<'t>>,
     /// The functions that the driver provides, such as `vprintf`.
@@ -196,18 +195,18 @@ pub(crate) struct Module<'t> {
 impl<'t> Module<'t> {
     /// Outlines `text`, unless it is not 64-bit PTX or breaks off. Only the driver judges the rest.
     pub(crate) fn read(text: &'t str) -> Option<Self> {
-        let mut tokens = Tokens(text);
+        let (mut tokens, mut address_size) = (Tokens(text), "");
         let mut module = Self {
             text,
             ..Self::default()
         };
         // The names that count for `Uses::globals`. Each is declared before it is used.
-        let mut globals = HashSet::new();
+        let mut globals = BTreeSet::new();
         while let Some(token) = tokens.next() {
             match token {
                 ".version" => module.version = tokens.next()?,
                 ".target" => module.target = tokens.next()?,
-                ".address_size" => module.address_size = tokens.next()?,
+                ".address_size" => address_size = tokens.next()?,
                 ".entry" => module
                     .kernels
                     .extend(Function::read(&mut tokens, &globals)?),
@@ -246,7 +245,7 @@ impl<'t> Module<'t> {
             version: (number(major)?, number(minor)?),
             target: number(module.target.trim_matches(|c: char| !c.is_ascii_digit()))?,
         };
-        (module.address_size == "64").then_some(module)
+        (address_size == "64").then_some(module)
     }
 
     /// What the functions that `kernel` calls use, directly or through others.

@@ -91,7 +91,8 @@ pub(super) fn raise_dialect<'t>(module: &Module<'t>, capability: u32) -> Vec<Edi
     edits
 }
 
-/// The edits that give `kernel` the parameter, `more_parameters`, and a prologue that starts with `wait`.
+/// The edits that give `kernel` the parameter, `more_parameters`, and a prologue around `wait`, which may
+/// set `%aql_leave` to have more work-items leave.
 pub(super) fn edits<'t>(
     module: &Module<'t>,
     kernel: &Function<'t>,
@@ -117,29 +118,41 @@ fn end_of(text: &str) -> &str {
     &text[text.len()..]
 }
 
+/// What can be done before the wait is, since a kernel that was launched early has time to spare there.
+///
 /// The assembler may move a read-only load above the wait, where the kernel before could still be
 /// writing. It cannot move one above an exit, since the load might fault. So an exit always follows
 /// the wait, even in a kernel that is never launched on a ragged grid.
 fn prologue(module: &Module<'_>, kernel: &Function<'_>, wait: &str) -> String {
+    // No grid is empty, but the assembler does not know that.
+    const STAY: &str = " setp.eq.u32 %aql_leave, %aql_0, 0;";
+    const READ_END: &str = " ld.param.u32 %aql_4, [aql_grid+16];";
+    const SKIP: &str =
+        " setp.eq.u32 %aql_whole, %aql_4, 0xFFFFFFFF; @%aql_whole bra.uni $aql_checked;";
     // The first six registers are for the words of the parameter.
-    let mut text = format!(" .reg .b32 %aql_<9>; .reg .pred %aql_leave;{wait}");
-    text += " ld.param.u32 %aql_0, [aql_grid];";
+    let mut text = String::from(
+        " .reg .b32 %aql_<9>; .reg .pred %aql_leave, %aql_whole; ld.param.u32 %aql_0, [aql_grid];",
+    );
     if kernel.uses.grid {
         text += " ld.param.u32 %aql_1, [aql_grid+4]; ld.param.u32 %aql_2, [aql_grid+8]; \
                  ld.param.u32 %aql_3, [aql_grid+12];";
     }
     if !module.tolerates_ragged_grids(kernel) {
-        // No grid is empty, but the assembler does not know that.
-        return text + " setp.eq.u32 %aql_leave, %aql_0, 0; @%aql_leave exit;";
+        text += STAY;
+    } else if kernel.uses.rows || module.is_uniform(kernel) {
+        text.extend([READ_END, LEAVE_BEYOND_THE_GRID]);
+    } else {
+        // A branch takes long to compile. But without one, a wide launch of a short kernel takes 6%
+        // longer, for reading ids that it has no other use for.
+        text.extend([
+            STAY,
+            READ_END,
+            SKIP,
+            LEAVE_BEYOND_THE_GRID,
+            " $aql_checked:",
+        ]);
     }
-    text += " ld.param.u32 %aql_4, [aql_grid+16];";
-    // A branch takes long to compile. But without one, a wide launch of a short kernel takes 6%
-    // longer, for reading ids that it has no other use for.
-    if kernel.uses.rows || module.is_uniform(kernel) {
-        return text + LEAVE_BEYOND_THE_GRID;
-    }
-    text += " setp.eq.u32 %aql_leave, %aql_4, 0xFFFFFFFF; @%aql_leave bra.uni $aql_body;";
-    text + LEAVE_BEYOND_THE_GRID + " $aql_body:"
+    text + wait + " @%aql_leave exit;"
 }
 
 const LEAVE_BEYOND_THE_GRID: &str = " ld.param.u32 %aql_5, [aql_grid+20]; \
@@ -148,4 +161,4 @@ const LEAVE_BEYOND_THE_GRID: &str = " ld.param.u32 %aql_5, [aql_grid+20]; \
     mov.u32 %aql_6, %ctaid.y; mov.u32 %aql_7, %tid.y; mad.lo.u32 %aql_6, %aql_6, 1024, %aql_7; \
     setp.ge.or.u32 %aql_leave, %aql_6, %aql_4, %aql_leave; \
     mov.u32 %aql_6, %ctaid.z; mov.u32 %aql_7, %tid.z; mad.lo.u32 %aql_6, %aql_6, 1024, %aql_7; \
-    setp.ge.or.u32 %aql_leave, %aql_6, %aql_5, %aql_leave; @%aql_leave exit;";
+    setp.ge.or.u32 %aql_leave, %aql_6, %aql_5, %aql_leave;";

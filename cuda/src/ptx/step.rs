@@ -1,24 +1,29 @@
 //! A kernel's form as a step of a graph: the usual prologue, with more to do around its wait.
 //!
-//! A graph is one chain of programmatic dependent launches. A kernel starts when every block of the
-//! one before has *triggered*, and its *wait* ends when that one has finished. Where a step triggers and
-//! waits is its [`Order`]. Before it waits it prefetches what it will read.
+//! A graph is one chain of programmatic dependent launches. A kernel is launched when every block of the
+//! one before has *triggered*, and its *wait* ends when that one has finished. Every step triggers at
+//! once, so that those after it are ready in time, and then prefetches what it will read.
+//!
+//! Only the first step of a phase can use the wait to know when to start. It passes that on to the
+//! others through a word in device memory, the phase's *gate*.
 
 use super::module::{Function, Module};
 use super::prologue::{self, GridParameter};
 use super::text::{Tokens, splice};
 use std::collections::HashSet;
+use std::mem::offset_of;
 
-/// When a step lets the next one start, and when it starts itself.
+/// How a step knows when to start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub(crate) enum Order {
-    /// It triggers and then waits, so the next step is ready and waiting when this one ends.
-    Early = 0,
-    /// It waits and then triggers, so the next step starts only when all before this one have ended.
-    Late = 1,
-    /// It follows a late or a free step, and runs beside that. Only its spare blocks wait, which do
-    /// nothing else, so that its end still shows that all before it have ended.
+    /// It waits for the step before.
+    Alone = 0,
+    /// It shuts the gate before it triggers, waits, and then opens the gate.
+    First = 1,
+    /// It follows a first or a free step, and starts when the gate is open. It cannot keep the opener
+    /// off the GPU, since all blocks of that were launched before it. Only its spare blocks wait, which
+    /// do nothing else, so that its end still shows that all before it have ended.
     Free = 2,
 }
 
@@ -26,10 +31,10 @@ impl Order {
     /// That of the step after `previous`, which is `None` unless that step has this form too.
     pub(crate) fn after(previous: Option<&mut Self>, may_overlap: bool) -> Self {
         let Some(previous) = previous.filter(|_| may_overlap) else {
-            return Self::Early;
+            return Self::Alone;
         };
-        if *previous == Self::Early {
-            *previous = Self::Late;
+        if *previous == Self::Alone {
+            *previous = Self::First;
         }
         Self::Free
     }
@@ -47,12 +52,14 @@ pub(crate) struct StepParameter {
     /// Along each axis, without the spare ones.
     pub(crate) blocks: [u32; 3],
     pub(crate) order: Order,
-    /// Zero for an early step with nothing to prefetch or time, which takes a short cut.
+    /// Zero for a step that is alone and has nothing to prefetch or time, which takes a short cut.
     pub(crate) has_more: u32,
     /// The bytes that the whole grid prefetches at a time. It is not 0, and at most 2^30.
     pub(crate) stride: u32,
     /// Null, or two words: for the time at which it starts, and at which its spare blocks end.
     pub(crate) times: u64,
+    /// Unused by a step that is alone.
+    pub(crate) gate: u64,
     pub(crate) prefetch_addresses: [u64; PREFETCHES],
     /// Each at most 2^30.
     pub(crate) prefetch_bytes: [u32; PREFETCHES],
@@ -72,7 +79,6 @@ pub(crate) fn edit(module: &Module<'_>, capability: u32, names: &HashSet<&str>) 
         ", .param .align 8 .b8 aql_step[{}]",
         size_of::<StepParameter>()
     );
-    edits.push((module.address_size, "64\n.global .u32 aql_word;".into()));
     for kernel in &module.kernels {
         if !names.contains(kernel.name) {
             edits.push((kernel.body, "ret;".into()));
@@ -99,61 +105,88 @@ pub(crate) fn sees_spare_blocks<'t>(module: &Module<'t>, kernel: &Function<'t>) 
         || Tokens(kernel.body).any(is_left)
 }
 
+/// Reads the field of [`StepParameter`] that is at `offset`.
+fn read(register: &str, bits: usize, offset: usize) -> String {
+    format!(" ld.param.u{bits} %aql_{register}, [aql_step+{offset}];")
+}
+
+/// Each instruction after the wait delays the whole graph, so the usual step has none there.
 fn around_wait() -> String {
-    let prefetches = (0..PREFETCHES).map(|range| {
-        let (address, bytes) = (32 + 8 * range, 32 + 8 * PREFETCHES + 4 * range);
-        format!(
-            " ld.param.u32 %aql_s4, [aql_step+{bytes}]; ld.param.u64 %aql_d0, [aql_step+{address}]; \
-             mov.u32 %aql_s5, %aql_s3; \
-             $aql_next{range}: setp.ge.u32 %aql_p0, %aql_s5, %aql_s4; @%aql_p0 bra $aql_done{range}; \
-             cvt.u64.u32 %aql_d1, %aql_s5; add.u64 %aql_d1, %aql_d1, %aql_d0; \
-             prefetch.global.L2 [%aql_d1]; add.u32 %aql_s5, %aql_s5, %aql_s6; bra $aql_next{range}; \
-             $aql_done{range}:"
-        )
-    });
-    let (late, free) = (Order::Late as u32, Order::Free as u32);
-    // In %aql_s0 is the order, in s1 the block's number, in s2 the thread's, in s3 its first offset and in
-    // s6 the stride. %aql_p1 says that it is late, and p2 that the block is spare.
-    //
-    // A free step's acquire empties its multiprocessor's cache of what earlier steps left there, as the wait
-    // does for the others. The assembler keeps only that part of it; a fence would cost 0.8 µs.
+    let block_counts = String::from_iter((0..3).map(|axis| {
+        let offset = offset_of!(StepParameter, blocks) + 4 * axis;
+        read(&format!("blocks{axis}"), 32, offset)
+    }));
+    let has_more = read("a", 32, offset_of!(StepParameter, has_more));
+    let order = read("order", 32, offset_of!(StepParameter, order));
+    let times = read("times", 64, offset_of!(StepParameter, times));
+    let gate = read("gate", 64, offset_of!(StepParameter, gate));
+    let (alone, first, free) = (Order::Alone as u32, Order::First as u32, Order::Free as u32);
+    let prefetches = prefetches();
+    // Any thread may be the one whose trigger counts, so all of the opening block shut the gate. Each
+    // opens it afterwards too.
+    let shut_gate = format!(
+        " setp.eq.u32 %aql_opens, %aql_order, {first}; setp.eq.and.u32 %aql_opens, %aql_block, 0, %aql_opens; \
+         @!%aql_opens bra.uni $aql_shut; st.relaxed.gpu.global.u32 [%aql_gate], 0; fence.acq_rel.gpu; $aql_shut:"
+    );
     format!(
-        " .reg .b32 %aql_blocks<3>, %aql_s<7>; .reg .b64 %aql_d<2>; .reg .pred %aql_p<3>; \
-         ld.param.u32 %aql_blocks0, [aql_step]; ld.param.u32 %aql_blocks1, [aql_step+4]; \
-         ld.param.u32 %aql_blocks2, [aql_step+8]; ld.param.u32 %aql_s0, [aql_step+16]; \
-         setp.ne.u32 %aql_p0, %aql_s0, 0; @%aql_p0 bra.uni $aql_more; \
-         griddepcontrol.launch_dependents; griddepcontrol.wait; bra.uni $aql_started; \
-         $aql_more: ld.param.u32 %aql_s0, [aql_step+12]; setp.eq.u32 %aql_p1, %aql_s0, {late}; \
-         @!%aql_p1 griddepcontrol.launch_dependents; \
-         mov.u32 %aql_s1, %ctaid.z; setp.ge.u32 %aql_p2, %aql_s1, %aql_blocks2; \
-         mov.u32 %aql_s2, %ctaid.y; setp.ge.or.u32 %aql_p2, %aql_s2, %aql_blocks1, %aql_p2; \
-         mad.lo.u32 %aql_s1, %aql_s1, %aql_blocks1, %aql_s2; \
-         mov.u32 %aql_s2, %ctaid.x; setp.ge.or.u32 %aql_p2, %aql_s2, %aql_blocks0, %aql_p2; \
-         mad.lo.u32 %aql_s1, %aql_s1, %aql_blocks0, %aql_s2; \
-         mov.u32 %aql_s2, %tid.z; mov.u32 %aql_s4, %ntid.z; mul.lo.u32 %aql_s3, %aql_s1, %aql_s4; \
-         mov.u32 %aql_s4, %ntid.y; mov.u32 %aql_s5, %tid.y; \
-         mad.lo.u32 %aql_s2, %aql_s2, %aql_s4, %aql_s5; mul.lo.u32 %aql_s3, %aql_s3, %aql_s4; \
-         mov.u32 %aql_s4, %ntid.x; mov.u32 %aql_s5, %tid.x; \
-         mad.lo.u32 %aql_s2, %aql_s2, %aql_s4, %aql_s5; mad.lo.u32 %aql_s3, %aql_s3, %aql_s4, %aql_s2; \
-         min.u32 %aql_s3, %aql_s3, {last_line}; mul.lo.u32 %aql_s3, %aql_s3, {LINE}; \
-         ld.param.u32 %aql_s6, [aql_step+20];{prefetches} \
-         setp.ne.u32 %aql_p0, %aql_s0, {free}; or.pred %aql_p0, %aql_p0, %aql_p2; \
-         @%aql_p0 griddepcontrol.wait; @!%aql_p0 ld.acquire.gpu.global.u32 %aql_s4, [aql_word]; \
-         @%aql_p1 griddepcontrol.launch_dependents; \
-         ld.param.u64 %aql_d0, [aql_step+24]; setp.eq.u64 %aql_p0, %aql_d0, 0; \
-         @%aql_p0 bra.uni $aql_timed; \
-         selp.u32 %aql_s1, 0, %aql_s1, %aql_p2; or.b32 %aql_s1, %aql_s1, %aql_s2; \
-         setp.eq.u32 %aql_p0, %aql_s1, 0; @%aql_p2 add.u64 %aql_d0, %aql_d0, 8; \
-         mov.u64 %aql_d1, %globaltimer; @%aql_p0 st.global.u64 [%aql_d0], %aql_d1; \
-         $aql_timed: @%aql_p2 exit; $aql_started:",
-        prefetches = String::from_iter(prefetches),
-        last_line = (1 << 30) / LINE,
+        " .reg .b32 %aql_blocks<3>, %aql_order, %aql_block, %aql_thread, %aql_a, %aql_b, %aql_c, %aql_d; \
+         .reg .b64 %aql_times, %aql_gate, %aql_x, %aql_y; .reg .pred %aql_spare, %aql_opens, %aql_p;\
+         {block_counts}{has_more} setp.ne.u32 %aql_p, %aql_a, 0; @%aql_p bra.uni $aql_more; \
+         griddepcontrol.launch_dependents; bra.uni $aql_wait; \
+         $aql_more:{order}{times}{gate}{FIND_PLACE}{shut_gate} griddepcontrol.launch_dependents;{prefetches} \
+         setp.eq.u32 %aql_p, %aql_order, {alone}; setp.eq.and.u64 %aql_p, %aql_times, 0, %aql_p; \
+         @%aql_p bra.uni $aql_wait; or.pred %aql_leave, %aql_leave, %aql_spare; \
+         setp.ne.or.u32 %aql_p, %aql_order, {free}, %aql_spare; @%aql_p bra.uni $aql_lead;\
+         {PASS_GATE} bra.uni $aql_stamp; \
+         $aql_lead: griddepcontrol.wait; @%aql_opens st.relaxed.gpu.global.u32 [%aql_gate], 1; \
+         $aql_stamp: setp.eq.u64 %aql_p, %aql_times, 0; @%aql_p bra.uni $aql_started;\
+         {WRITE_TIME} bra.uni $aql_started; \
+         $aql_wait: griddepcontrol.wait; $aql_started:"
     )
 }
 
-const _: () = {
-    use std::mem::offset_of;
-    assert!(offset_of!(StepParameter, order) == 12 && offset_of!(StepParameter, has_more) == 16);
-    assert!(offset_of!(StepParameter, stride) == 20 && offset_of!(StepParameter, times) == 24);
-    assert!(offset_of!(StepParameter, prefetch_addresses) == 32);
-};
+/// Numbers the block and the thread, and sees whether the block is spare.
+const FIND_PLACE: &str = " mov.u32 %aql_block, %ctaid.z; setp.ge.u32 %aql_spare, %aql_block, %aql_blocks2; \
+    mov.u32 %aql_a, %ctaid.y; setp.ge.or.u32 %aql_spare, %aql_a, %aql_blocks1, %aql_spare; \
+    mad.lo.u32 %aql_block, %aql_block, %aql_blocks1, %aql_a; \
+    mov.u32 %aql_a, %ctaid.x; setp.ge.or.u32 %aql_spare, %aql_a, %aql_blocks0, %aql_spare; \
+    mad.lo.u32 %aql_block, %aql_block, %aql_blocks0, %aql_a; mov.u32 %aql_thread, %tid.z; \
+    mov.u32 %aql_a, %ntid.y; mov.u32 %aql_b, %tid.y; mad.lo.u32 %aql_thread, %aql_thread, %aql_a, %aql_b; \
+    mov.u32 %aql_a, %ntid.x; mov.u32 %aql_b, %tid.x; mad.lo.u32 %aql_thread, %aql_thread, %aql_a, %aql_b;";
+
+/// One thread of the block polls, since all of them would slow the steps that are running.
+///
+/// The acquire empties the multiprocessor's cache of what earlier steps left there, as the wait does for
+/// other steps. The assembler keeps only that part of it; a fence would cost 0.8 µs.
+const PASS_GATE: &str = " setp.ne.u32 %aql_p, %aql_thread, 0; @%aql_p bra $aql_open; \
+    $aql_poll: ld.relaxed.gpu.global.u32 %aql_a, [%aql_gate]; setp.eq.u32 %aql_p, %aql_a, 0; \
+    @%aql_p bra $aql_poll; $aql_open: bar.sync 0; ld.acquire.gpu.global.u32 %aql_a, [%aql_gate];";
+
+/// The first thread of the grid writes the first word, and that of each spare block the second.
+const WRITE_TIME: &str = " selp.u32 %aql_a, 0, %aql_block, %aql_spare; or.b32 %aql_a, %aql_a, %aql_thread; \
+    setp.eq.u32 %aql_p, %aql_a, 0; @%aql_spare add.u64 %aql_times, %aql_times, 8; \
+    mov.u64 %aql_x, %globaltimer; @%aql_p st.relaxed.gpu.global.u64 [%aql_times], %aql_x;";
+
+/// The work-items take the lines of each range in turn.
+fn prefetches() -> String {
+    // In %aql_a is the thread's first offset and in b the stride; in c is its next, and in d the end.
+    let start = format!(
+        " mov.u32 %aql_a, %ntid.x; mov.u32 %aql_b, %ntid.y; mul.lo.u32 %aql_a, %aql_a, %aql_b; \
+         mov.u32 %aql_b, %ntid.z; mul.lo.u32 %aql_a, %aql_a, %aql_b; \
+         mad.lo.u32 %aql_a, %aql_block, %aql_a, %aql_thread; \
+         min.u32 %aql_a, %aql_a, {last_line}; mul.lo.u32 %aql_a, %aql_a, {LINE};{stride}",
+        last_line = (1 << 30) / LINE,
+        stride = read("b", 32, offset_of!(StepParameter, stride)),
+    );
+    let each = (0..PREFETCHES).map(|range| {
+        let bytes = read("d", 32, offset_of!(StepParameter, prefetch_bytes) + 4 * range);
+        let address = read("x", 64, offset_of!(StepParameter, prefetch_addresses) + 8 * range);
+        format!(
+            "{bytes}{address} mov.u32 %aql_c, %aql_a; \
+             $aql_next{range}: setp.ge.u32 %aql_p, %aql_c, %aql_d; @%aql_p bra $aql_done{range}; \
+             cvt.u64.u32 %aql_y, %aql_c; add.u64 %aql_y, %aql_y, %aql_x; prefetch.global.L2 [%aql_y]; \
+             add.u32 %aql_c, %aql_c, %aql_b; bra $aql_next{range}; $aql_done{range}:"
+        )
+    });
+    start + &String::from_iter(each)
+}

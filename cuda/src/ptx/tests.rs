@@ -302,17 +302,22 @@ fn the_assembler_keeps_the_calls_that_warm_up_the_services() {
     assert_eq!(code.matches(" CALL.").count(), 4, "{code}");
 }
 
-/// For each kernel, whether it touches global or constant memory before it has waited for the one before.
+/// For each kernel, whether it touches global or constant memory before it has waited for the one before,
+/// or passed its gate. The prologue's own accesses are strong, and the assembler moves no strong one.
 fn touches_memory_early(machine_code: &str) -> Vec<bool> {
-    let kernels = machine_code.split(".section\t.text.").skip(1);
-    let starts = kernels
-        .filter(|kernel| kernel.contains("STO_CUDA_ENTRY"))
-        .map(|kernel| kernel.split("ACQBULK").next().unwrap());
     let accesses = [
         " LDG", " LD.", " STG", " ST.", " ATOM", " RED", " UTMA", " UBLK", "c[0x3]",
     ];
+    let is_access = |line: &&str| accesses.iter().any(|access| line.contains(access));
+    let kernels = machine_code.split(".section\t.text.").skip(1);
+    let starts = kernels
+        .filter(|kernel| kernel.contains("STO_CUDA_ENTRY"))
+        .map(|kernel| kernel.split(" EXIT").next().unwrap());
     starts
-        .map(|start| accesses.iter().any(|access| start.contains(access)))
+        .map(|start| {
+            let mut early = start.lines().filter(is_access);
+            !start.contains("ACQBULK") || early.any(|line| !line.contains(".STRONG.GPU"))
+        })
         .collect()
 }
 
@@ -353,10 +358,17 @@ fn the_assembler_moves_no_load_above_the_wait() {
     }
     let module = Module::read(CONSTANTS).unwrap();
     let step = assemble(&step::edit(&module, 90, &["whole"].into()), "sm_90a");
-    assert!(step.contains("CCTL.IVALL"), "no cache is emptied: {step}");
+    let (_, past_gate) = step.split_once("BAR.SYNC").unwrap();
+    assert!(
+        past_gate.contains("CCTL.IVALL"),
+        "no cache is emptied: {step}"
+    );
+    let unguarded = prologue::add(&module, 90)
+        .text
+        .replace("@%aql_leave exit;", "");
     assert_eq!(
-        touches_memory_early(&assemble(LANGUAGE, "sm_90a")),
-        [true; 4]
+        touches_memory_early(&assemble(&unguarded, "sm_90a")),
+        [true; 3]
     );
     assert_eq!(
         touches_memory_early(&assemble(CONSTANTS, "sm_90a")),
@@ -424,8 +436,7 @@ fn a_kernel_may_poll_if_it_can_see_memory_change_or_time_pass() {
     assert!(!may_poll("ld.global.nc.u32 %r1, [%rd1]"));
 }
 
-/// Follows what the hardware promises: a step is launched once the one before has triggered, and its
-/// wait ends once that one has ended.
+/// Follows what the hardware promises: a step's wait ends once the one before has ended.
 #[test]
 fn a_step_starts_when_the_phases_before_it_have_ended_and_no_later() {
     const STEPS: usize = 6;
@@ -436,21 +447,17 @@ fn a_step_starts_when_the_phases_before_it_have_ended_and_no_later() {
             let order = Order::after(orders.last_mut(), !opens_phase(step));
             orders.push(order);
         }
-        // How many steps are sure to have ended when the next is launched, and must have when it starts.
-        let (mut at_launch, mut needed) = (0, 0);
+        // How many steps have ended when the gate opens, and must have when a step starts.
+        let (mut at_gate, mut needed) = (None, 0);
         for (step, order) in orders.iter().enumerate() {
             needed = if opens_phase(step) { step } else { needed };
-            let at_start = if *order == Order::Free {
-                at_launch
-            } else {
-                step
+            let at_start;
+            (at_start, at_gate) = match order {
+                Order::Alone => (Some(step), None),
+                Order::First => (Some(step), Some(step)),
+                Order::Free => (at_gate, at_gate),
             };
-            assert_eq!(at_start, needed, "step {step} of {orders:?}");
-            at_launch = if *order == Order::Late {
-                step
-            } else {
-                at_launch
-            };
+            assert_eq!(at_start, Some(needed), "step {step} of {orders:?}");
         }
     }
 }

@@ -67,6 +67,12 @@ fn operation(parts: &[&str], to: Type, from: Type) -> Option<Operation> {
         ["setp", "ge", "or", _] => {
             Operation::Compute(|t, v| u64::from(is(t, v, Ordering::is_ge)) | v[2])
         }
+        ["setp", "ne", "or", _] => {
+            Operation::Compute(|t, v| u64::from(is(t, v, Ordering::is_ne)) | v[2])
+        }
+        ["setp", "eq", "and", _] => {
+            Operation::Compute(|t, v| u64::from(is(t, v, Ordering::is_eq)) & v[2])
+        }
         ["setp", relation, _] => Operation::Compute(comparison(relation)?),
         ["cvt", ..] => Operation::Compute(match (to.float, from.float) {
             (false, false) => |_, [a, ..]| a,
