@@ -9,7 +9,7 @@ use crate::memory::DeviceMemory;
 use crate::ptx::limits;
 use crate::ptx::module::Module as Outline;
 use crate::ptx::paste::{self, Compiled};
-use crate::threads::{lock, spawn};
+use crate::threads::{SET_UP_TIMEOUT, lock, spawn, wait_until};
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 use std::sync::mpsc::{self, Sender};
@@ -60,8 +60,10 @@ impl Paster {
         }
     }
 
+    /// Returns when the caller is the only owner of `contents`, so that its module goes with it.
     pub(crate) fn forget(&self, contents: &Arc<Contents>) {
         lock(&self.0).waiting.remove(&Arc::as_ptr(contents).addr());
+        let _ = wait_until(SET_UP_TIMEOUT, || Arc::strong_count(contents) == 1);
     }
 }
 

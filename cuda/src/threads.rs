@@ -6,7 +6,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-/// How long a set-up step waits for a kernel.
+/// How long a set-up step waits for a kernel, or for another thread.
 pub(crate) const SET_UP_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Every update under these locks is whole, so a panic elsewhere spoils nothing.

@@ -32,6 +32,8 @@ pub(crate) fn use_everything() -> Result<()> {
     let mut graph = agent.graph();
     graph.launch(&fill, Grid::linear(4, 4), (&mut buffer, 1_u32, 4_u32))?;
     let last = graph.launch(&fill, Grid::linear(4, 4), (&mut buffer, 1_u32, 2_u32))?;
+    // This one runs beside the first.
+    graph.fill(&mut import, 5)?;
     let mut plan = graph.compile()?;
     for value in [2, 3_u32] {
         plan.set_argument(last, 1, value)?;
@@ -39,6 +41,7 @@ pub(crate) fn use_everything() -> Result<()> {
         // SAFETY: as above.
         unsafe { queue.run(&plan) }?.wait()?;
         assert_eq!(buffer.to_vec()?, [value, value, 1, 1]);
+        assert_eq!(import.to_vec()?, [5; 4]);
     }
     Ok(())
 }
@@ -185,6 +188,33 @@ fn dropped_modules_go_once_they_have_32_mib_of_variables() -> Result<()> {
         let program = Program::new().ptx(&ptx);
         drop([agent.load(&program)?, agent.load(&program)?]);
         assert_soon_held(control, &["device"], before);
+        Ok(())
+    })
+}
+
+#[test]
+fn a_module_that_is_dropped_at_once_is_not_kept_for_a_resident_queue() -> Result<()> {
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        let _queue = agent.queue_builder().resident(true).build()?;
+        let (before, next) = (control.held("modules"), with_variable(1));
+        drop(agent.load(&aql_kernels::program())?);
+        let _next = agent.load(&Program::new().ptx(&next))?;
+        assert_eq!(control.held("modules"), before + 1);
+        Ok(())
+    })
+}
+
+#[test]
+fn only_a_driver_that_can_is_asked_to_compile_on_several_threads() -> Result<()> {
+    test(|control| {
+        let agent = Agent::open(AgentKind::Cuda)?;
+        for (version, split) in [(12_090, 0), (13_000, 1)] {
+            control.set_version(version);
+            let before = control.calls("split compile");
+            agent.load(&aql_kernels::program())?;
+            assert_eq!(control.calls("split compile") - before, split);
+        }
         Ok(())
     })
 }

@@ -75,11 +75,14 @@ impl<'t> Iterator for Tokens<'t> {
 fn word_length(bytes: &[u8]) -> usize {
     let mut length = 0;
     loop {
-        length += match bytes[length..] {
-            [b':', b':', ..] => 2,
-            [byte, ..] if in_word(byte) => 1,
-            _ => return length,
-        };
+        length += bytes[length..]
+            .iter()
+            .take_while(|&&byte| in_word(byte))
+            .count();
+        if !bytes[length..].starts_with(b"::") {
+            return length;
+        }
+        length += 2;
     }
 }
 
