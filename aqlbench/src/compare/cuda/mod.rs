@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use aql::{Agent, Buffer, CopyQueue, Grid, Module, Program, Queue, Wait};
 
-use self::peers::Peers;
+use self::peers::{Compiler, Peers, Way};
 pub(super) use self::workload::Cuda;
 use super::burst::Operands;
 use super::contender::{Contender, fill_turn, timed};
@@ -84,8 +84,13 @@ pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result
     if field.wants("stream/cuda") {
         field.enter(peers.streams()?);
     }
-    if field.wants("chain/cuda") {
-        field.enter(peers.chains()?);
+    for (name, way) in [
+        ("chain/cuda", Way::Launch),
+        ("chain/cuda-graph", Way::Graph),
+        ("chain/cuda-graph-pdl", Way::DependentGraph),
+    ] {
+        let row = field.try_peer(name, || peers.chain(name, way));
+        field.enter(row);
     }
     if field.wants("handover/") {
         for length in turns::LENGTHS {
@@ -102,13 +107,14 @@ pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result
     if field.wants("load/") {
         let others = (0..LOADED_MODULES).map(|_| agent.load(&aql_kernels::program()));
         let others = others.collect::<Result<Rc<[_]>, _>>()?;
-        for (ending, cached) in [("", false), ("-cached", true)] {
-            let kernels = module.kernel_names().map(Into::into).collect();
-            field.enter([
-                load(&format!("load/aql{ending}"), agent, &others, cached),
-                peers.load(&format!("load/cuda{ending}"), kernels, cached),
-            ]);
-        }
+        let kernels = || module.kernel_names().map(Into::into).collect();
+        field.enter([
+            load("load/aql", agent, &others, false),
+            peers.load("load/cuda", kernels(), false, Compiler::Default),
+            peers.load("load/cuda-split", kernels(), false, Compiler::Split),
+            load("load/aql-cached", agent, &others, true),
+            peers.load("load/cuda-cached", kernels(), true, Compiler::Default),
+        ]);
     }
     Ok(())
 }

@@ -96,6 +96,11 @@ impl Native {
         })
     }
 
+    /// Loads kernels for [`Edges::Programmatic`].
+    pub(super) fn load_with_dependent_launch(&self, ptx: &str) -> Result<Handle> {
+        Ok(self.context.enter()?.load(&with_dependent_launch(ptx))?)
+    }
+
     pub(super) fn call(
         &self,
         name: &str,
@@ -194,5 +199,27 @@ impl Native {
     pub(super) unsafe fn launch(&self, driver: &Current, call: &Call) -> Result<()> {
         // SAFETY: the caller vouches for the kernel.
         unsafe { call.launch(driver, self.stream) }
+    }
+}
+
+/// The kernels, each of which first releases the next and then waits for the last.
+fn with_dependent_launch(ptx: &str) -> String {
+    const FIRST: &str = "\n{ griddepcontrol.launch_dependents; griddepcontrol.wait;\n";
+    ptx.replacen(".version 7.0", ".version 7.8", 1)
+        .replacen(".target sm_70", ".target sm_90", 1)
+        .replace("\n{\n", FIRST)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_kernel_gets_the_wait_and_a_target_that_has_it() {
+        for text in [crate::workload::PTX, aql_kernels::PTX].map(with_dependent_launch) {
+            let count = |part| text.matches(part).count();
+            assert_eq!(count("griddepcontrol.wait"), count(".entry "));
+            assert_eq!([count(".version 7.8"), count(".target sm_90")], [1, 1]);
+        }
     }
 }

@@ -1,6 +1,8 @@
 //! CUDA's rows. Each does the work of one of ours, with the same kernel, grid and kind of memory.
 
 use std::cell::Cell;
+use std::ffi::CString;
+use std::ptr;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
@@ -9,6 +11,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use aql::Agent;
 use aql_cuda::Current;
+use aql_cuda::driver::output;
 
 use super::native::{Call, Edges, Native};
 use super::{ADD_WORKGROUP, ADDEND, Adds, COPIED, COPIES, COPY_WORDS, ONE_ITEM, WIDE};
@@ -23,12 +26,23 @@ const ANSWER_TIME: Duration = Duration::from_secs(10);
 
 /// How some launches reach the GPU.
 #[derive(Clone, Copy)]
-enum Way {
+pub(super) enum Way {
     Launch,
     /// A graph whose nodes are in a line, as stream capture makes them.
     Graph,
     /// A graph with no edges.
     WideGraph,
+    /// A line of kernels that were edited for programmatic dependent launch.
+    DependentGraph,
+}
+
+/// How a row loads PTX.
+#[derive(Clone, Copy)]
+pub(super) enum Compiler {
+    /// With no option, and so on one thread.
+    Default,
+    /// With the options that this library gives.
+    Split,
 }
 
 #[derive(Clone)]
@@ -65,6 +79,7 @@ impl Peers {
             Way::Launch => None,
             Way::Graph => Some(self.native.graph(nodes, Edges::Line)?),
             Way::WideGraph => Some(self.native.graph(nodes, Edges::None)?),
+            Way::DependentGraph => Some(self.native.graph(nodes, Edges::Programmatic)?),
         };
         let peers = self.clone();
         Ok(Contender::peer(name, move |times| {
@@ -193,16 +208,23 @@ impl Peers {
         name: &str,
         kernels: Vec<String>,
         cached: bool,
+        compiler: Compiler,
     ) -> Contender<'static> {
         let peers = self.clone();
         Contender::peer(name, move |times| {
             let driver = peers.take_over()?;
             fill_turn(times, 1, || {
-                let text = super::text_to_load(cached);
-                let start = Instant::now();
-                let module = driver.load(&text)?;
-                // SAFETY: the module is loaded until its functions have been found, and never runs.
+                let text = CString::new(super::text_to_load(cached))?;
+                let (options, values, start) = (ptr::null(), ptr::null_mut(), Instant::now());
+                // SAFETY: the text ends in a zero. The module is loaded until its functions have been
+                // found, and never runs.
                 unsafe {
+                    let module = match compiler {
+                        Compiler::Default => output(|module| {
+                            driver.cuModuleLoadDataEx(module, text.as_ptr(), 0, options, values)
+                        }),
+                        Compiler::Split => driver.load_image(text.as_bytes_with_nul()),
+                    }?;
                     (kernels.iter())
                         .try_for_each(|name| driver.function(module, name).map(drop))?;
                     let elapsed = start.elapsed();
@@ -230,38 +252,30 @@ impl Peers {
         ways.into_iter().map(row).collect()
     }
 
-    pub(super) fn chains(&self) -> Result<Vec<Contender<'static>>> {
-        let groups = self.multiprocessors;
+    pub(super) fn chain(&self, name: &str, way: Way) -> Result<Contender<'static>> {
+        let (native, groups) = (&self.native, self.multiprocessors);
         let items = groups as usize * WORKGROUP;
-        let row = |(name, way)| {
-            let (x, y) = (
-                self.native.device_words(items, 0)?,
-                self.native.device_words(items, 0)?,
-            );
-            let step = |from, to| {
-                let arguments = [from, to, MULTIPLIER.into(), 1, items as u64];
-                self.native
-                    .call("scale_add", groups, WORKGROUP as u32, &arguments)
-            };
-            let mut value = 0;
-            self.row(
-                name,
-                (vec![step(x, y)?, step(y, x)?], CHAIN, way),
-                move |native, steps| {
-                    value = after_steps(value, steps);
-                    let right = native.read(x, items)?.iter().all(|&found| found == value);
-                    ensure!(right, "the chain's result is wrong");
-                    Ok(())
-                },
-            )
+        let module = match way {
+            Way::DependentGraph => native.load_with_dependent_launch(aql_kernels::PTX)?,
+            _ => native.module,
         };
-        [
-            ("chain/cuda", Way::Launch),
-            ("chain/cuda-graph", Way::Graph),
-        ]
-        .into_iter()
-        .map(row)
-        .collect()
+        // SAFETY: the module is this context's.
+        let function = unsafe { native.context.enter()?.function(module, "scale_add") }?;
+        let (x, y) = (
+            native.device_words(items, 0)?,
+            native.device_words(items, 0)?,
+        );
+        let step = |from, to| {
+            let arguments = [from, to, MULTIPLIER.into(), 1, items as u64];
+            Call::new(function, groups, WORKGROUP as u32, &arguments)
+        };
+        let (calls, mut value) = (vec![step(x, y), step(y, x)], 0);
+        self.row(name, (calls, CHAIN, way), move |native, steps| {
+            value = after_steps(value, steps);
+            let right = native.read(x, items)?.iter().all(|&found| found == value);
+            ensure!(right, "the chain's result is wrong");
+            Ok(())
+        })
     }
 
     /// One word to a resident kernel and one back, with no fence and no work.

@@ -40,12 +40,7 @@ impl Cuda {
 
     /// A line of kernels, each of which lets the next one start at once.
     pub(crate) fn dependent_launch_graph(&mut self, steps: &[Step]) -> Result<Recording> {
-        let module = self
-            .native
-            .context
-            .enter()?
-            .load(&with_dependent_launch())?;
-        let calls = self.calls(module, steps)?;
+        let calls = self.calls(self.native.load_with_dependent_launch(PTX)?, steps)?;
         let graph = self.native.graph(&calls, Edges::Programmatic);
         graph.map(Recording::Graph)
     }
@@ -109,14 +104,6 @@ impl Runtime for Cuda {
     }
 }
 
-/// The kernels, each of which first releases the next and then waits for the last.
-fn with_dependent_launch() -> String {
-    const FIRST: &str = "\n{ griddepcontrol.launch_dependents; griddepcontrol.wait;\n";
-    PTX.replacen(".version 7.0", ".version 7.8", 1)
-        .replacen(".target sm_70", ".target sm_90", 1)
-        .replace("\n{\n", FIRST)
-}
-
 fn conflict(a: &Argument, b: &Argument) -> bool {
     use Argument::{Read, Write};
     let ((Write(a), Read(b) | Write(b)) | (Read(a), Write(b))) = (a, b) else {
@@ -147,14 +134,6 @@ fn dependencies(steps: &[Step]) -> Vec<Vec<usize>> {
 mod tests {
     use super::*;
     use crate::compare::large;
-
-    #[test]
-    fn every_kernel_gets_the_wait_and_a_target_that_has_it() {
-        let text = with_dependent_launch();
-        let count = |part| text.matches(part).count();
-        assert_eq!(count("griddepcontrol.wait"), count(".entry "));
-        assert_eq!([count(".version 7.8"), count(".target sm_90")], [1, 1]);
-    }
 
     #[test]
     fn a_wide_graph_has_the_edges_that_it_needs_and_no_more() {
