@@ -29,7 +29,7 @@ const CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: u32 = 6;
 /// Well below the depth at which the driver makes a launch wait, when nothing could be completed.
 const MOST_IN_FLIGHT: usize = 256;
 /// How many packets are started between looks at those that may have finished.
-const BURST: usize = 16;
+const BURST: usize = 32;
 /// The driver has 8 connections to the GPU. A stream with work behind a running kernel holds one,
 /// and with all held, every other stream waits. So only this many queues run ahead at a time; the
 /// rest start each packet when the last has finished. That leaves two for other code.

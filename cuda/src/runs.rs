@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 /// The most packets in a run.
-const LONGEST_RUN: usize = 8;
+const LONGEST_RUN: usize = 16;
 /// The kernels of a run that took no longer count as brief.
 const BRIEF: Duration = Duration::from_micros(250);
 

@@ -10,8 +10,8 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::ptr;
 
-/// A constant range that is larger would push what the running step needs out of the L2 cache.
-const LARGEST_CONSTANT: u64 = 12 << 20;
+/// Many steps prefetch at a time. Larger constant ranges would get in the way of the running one.
+const LARGEST_CONSTANT: u64 = 4 << 20;
 /// A large range that the graph writes is mostly there already. A small one is cheap to ask for, and may
 /// be from the run before, as a model's cache of keys is.
 const LARGEST_VARIABLE: u64 = 512 << 10;

@@ -63,9 +63,12 @@ pub(crate) fn add(module: &Module<'_>, capability: u32) -> Edited {
         raise_dialect(module, capability),
         can_wait(module, capability),
     );
-    let wait = if waits { " griddepcontrol.wait;" } else { "" };
+    let additions = Additions {
+        wait: if waits { " griddepcontrol.wait;" } else { "" },
+        ..Additions::default()
+    };
     for kernel in &module.kernels {
-        all.extend(edits(module, kernel, "", wait));
+        all.extend(edits(module, kernel, additions));
     }
     all.sort_by_key(|(old, _)| old.as_ptr());
     Edited {
@@ -91,15 +94,23 @@ pub(super) fn raise_dialect<'t>(module: &Module<'t>, capability: u32) -> Vec<Edi
     edits
 }
 
-/// The edits that give `kernel` the parameter, `more_parameters`, and a prologue around `wait`, which may
-/// set `%aql_leave` to have more work-items leave.
+/// What one form of a kernel has besides the grid's parameter and the check of a ragged grid.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Additions<'a> {
+    pub(super) parameters: &'a str,
+    /// Before the check.
+    pub(super) start: &'a str,
+    /// After it. This may set `%aql_leave`, to have more work-items leave.
+    pub(super) wait: &'a str,
+}
+
+/// The edits that give `kernel` its parameters and its prologue.
 pub(super) fn edits<'t>(
     module: &Module<'t>,
     kernel: &Function<'t>,
-    more_parameters: &str,
-    wait: &str,
+    additions: Additions<'_>,
 ) -> Vec<Edit<'t>> {
-    let added = format!("{PARAMETER}{more_parameters}");
+    let added = format!("{PARAMETER}{}", additions.parameters);
     let parameters = match kernel.parameters {
         None => (end_of(kernel.name), format!("({added})")),
         Some(list) if Tokens(list).next().is_none() => (end_of(list), added),
@@ -107,7 +118,7 @@ pub(super) fn edits<'t>(
     };
     let mut edits = vec![
         parameters,
-        (&kernel.body[..0], prologue(module, kernel, wait)),
+        (&kernel.body[..0], prologue(module, kernel, additions)),
     ];
     let reads = kernel.grid_reads.iter();
     edits.extend(reads.map(|&(token, which)| (token, format!("%aql_{which}"))));
@@ -123,15 +134,16 @@ fn end_of(text: &str) -> &str {
 /// The assembler may move a read-only load above the wait, where the kernel before could still be
 /// writing. It cannot move one above an exit, since the load might fault. So an exit always follows
 /// the wait, even in a kernel that is never launched on a ragged grid.
-fn prologue(module: &Module<'_>, kernel: &Function<'_>, wait: &str) -> String {
+fn prologue(module: &Module<'_>, kernel: &Function<'_>, additions: Additions<'_>) -> String {
     // No grid is empty, but the assembler does not know that.
     const STAY: &str = " setp.eq.u32 %aql_leave, %aql_0, 0;";
     const READ_END: &str = " ld.param.u32 %aql_4, [aql_grid+16];";
     const SKIP: &str =
         " setp.eq.u32 %aql_whole, %aql_4, 0xFFFFFFFF; @%aql_whole bra.uni $aql_checked;";
     // The first six registers are for the words of the parameter.
-    let mut text = String::from(
-        " .reg .b32 %aql_<9>; .reg .pred %aql_leave, %aql_whole; ld.param.u32 %aql_0, [aql_grid];",
+    let mut text = format!(
+        " .reg .b32 %aql_<9>; .reg .pred %aql_leave, %aql_whole;{} ld.param.u32 %aql_0, [aql_grid];",
+        additions.start
     );
     if kernel.uses.grid {
         text += " ld.param.u32 %aql_1, [aql_grid+4]; ld.param.u32 %aql_2, [aql_grid+8]; \
@@ -152,7 +164,7 @@ fn prologue(module: &Module<'_>, kernel: &Function<'_>, wait: &str) -> String {
             " $aql_checked:",
         ]);
     }
-    text + wait + " @%aql_leave exit;"
+    text + additions.wait + " @%aql_leave exit;"
 }
 
 const LEAVE_BEYOND_THE_GRID: &str = " ld.param.u32 %aql_5, [aql_grid+20]; \

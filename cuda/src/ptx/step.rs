@@ -8,7 +8,7 @@
 //! others through a word in device memory, the phase's *gate*.
 
 use super::module::{Function, Module};
-use super::prologue::{self, GridParameter};
+use super::prologue::{self, Additions, GridParameter};
 use super::text::{Tokens, splice};
 use std::collections::HashSet;
 use std::mem::offset_of;
@@ -74,17 +74,21 @@ const BLOCK_COUNTS: [&str; 3] = ["%nctaid.x", "%nctaid.y", "%nctaid.z"];
 /// The file with only the kernels that `names` lists, each in this form. The GPU must have dependent
 /// launch.
 pub(crate) fn edit(module: &Module<'_>, capability: u32, names: &HashSet<&str>) -> String {
-    let (mut edits, around_wait) = (prologue::raise_dialect(module, capability), around_wait());
-    let parameter = format!(
-        ", .param .align 8 .b8 aql_step[{}]",
-        size_of::<StepParameter>()
-    );
+    let mut edits = prologue::raise_dialect(module, capability);
+    let additions = Additions {
+        parameters: &format!(
+            ", .param .align 8 .b8 aql_step[{}]",
+            size_of::<StepParameter>()
+        ),
+        start: &start(),
+        wait: &around_wait(),
+    };
     for kernel in &module.kernels {
         if !names.contains(kernel.name) {
             edits.push((kernel.body, "ret;".into()));
             continue;
         }
-        edits.extend(prologue::edits(module, kernel, &parameter, &around_wait));
+        edits.extend(prologue::edits(module, kernel, additions));
         let counts = Tokens(kernel.body).filter_map(|token| {
             let axis = BLOCK_COUNTS.iter().position(|&name| name == token)?;
             Some((token, format!("%aql_blocks{axis}")))
@@ -110,6 +114,16 @@ fn read(register: &str, bits: usize, offset: usize) -> String {
     format!(" ld.param.u{bits} %aql_{register}, [aql_step+{offset}];")
 }
 
+/// A chain of short steps runs only as fast as they trigger, so that comes before all else.
+fn start() -> String {
+    format!(
+        " .reg .b32 %aql_order; .reg .pred %aql_opens;{} setp.eq.u32 %aql_opens, %aql_order, {}; \
+         @!%aql_opens griddepcontrol.launch_dependents;",
+        read("order", 32, offset_of!(StepParameter, order)),
+        Order::First as u32,
+    )
+}
+
 /// Each instruction after the wait delays the whole graph, so the usual step has none there.
 fn around_wait() -> String {
     let block_counts = String::from_iter((0..3).map(|axis| {
@@ -117,23 +131,15 @@ fn around_wait() -> String {
         read(&format!("blocks{axis}"), 32, offset)
     }));
     let has_more = read("a", 32, offset_of!(StepParameter, has_more));
-    let order = read("order", 32, offset_of!(StepParameter, order));
     let times = read("times", 64, offset_of!(StepParameter, times));
     let gate = read("gate", 64, offset_of!(StepParameter, gate));
-    let (alone, first, free) = (Order::Alone as u32, Order::First as u32, Order::Free as u32);
+    let (alone, free) = (Order::Alone as u32, Order::Free as u32);
     let prefetches = prefetches();
-    // Any thread may be the one whose trigger counts, so all of the opening block shut the gate. Each
-    // opens it afterwards too.
-    let shut_gate = format!(
-        " setp.eq.u32 %aql_opens, %aql_order, {first}; setp.eq.and.u32 %aql_opens, %aql_block, 0, %aql_opens; \
-         @!%aql_opens bra.uni $aql_shut; st.relaxed.gpu.global.u32 [%aql_gate], 0; fence.acq_rel.gpu; $aql_shut:"
-    );
     format!(
-        " .reg .b32 %aql_blocks<3>, %aql_order, %aql_block, %aql_thread, %aql_a, %aql_b, %aql_c, %aql_d; \
-         .reg .b64 %aql_times, %aql_gate, %aql_x, %aql_y; .reg .pred %aql_spare, %aql_opens, %aql_p;\
-         {block_counts}{has_more} setp.ne.u32 %aql_p, %aql_a, 0; @%aql_p bra.uni $aql_more; \
-         griddepcontrol.launch_dependents; bra.uni $aql_wait; \
-         $aql_more:{order}{times}{gate}{FIND_PLACE}{shut_gate} griddepcontrol.launch_dependents;{prefetches} \
+        " .reg .b32 %aql_blocks<3>, %aql_block, %aql_thread, %aql_a, %aql_b, %aql_c, %aql_d; \
+         .reg .b64 %aql_times, %aql_gate, %aql_x, %aql_y; .reg .pred %aql_spare, %aql_p;\
+         {block_counts}{has_more} setp.eq.u32 %aql_p, %aql_a, 0; @%aql_p bra.uni $aql_wait;\
+         {times}{gate}{FIND_PLACE}{SHUT_GATE}{prefetches} \
          setp.eq.u32 %aql_p, %aql_order, {alone}; setp.eq.and.u64 %aql_p, %aql_times, 0, %aql_p; \
          @%aql_p bra.uni $aql_wait; or.pred %aql_leave, %aql_leave, %aql_spare; \
          setp.ne.or.u32 %aql_p, %aql_order, {free}, %aql_spare; @%aql_p bra.uni $aql_lead;\
@@ -153,6 +159,12 @@ const FIND_PLACE: &str = " mov.u32 %aql_block, %ctaid.z; setp.ge.u32 %aql_spare,
     mad.lo.u32 %aql_block, %aql_block, %aql_blocks0, %aql_a; mov.u32 %aql_thread, %tid.z; \
     mov.u32 %aql_a, %ntid.y; mov.u32 %aql_b, %tid.y; mad.lo.u32 %aql_thread, %aql_thread, %aql_a, %aql_b; \
     mov.u32 %aql_a, %ntid.x; mov.u32 %aql_b, %tid.x; mad.lo.u32 %aql_thread, %aql_thread, %aql_a, %aql_b;";
+
+/// Leaves `%aql_opens` set only in block 0, and then triggers. Any thread may be the one whose trigger
+/// counts, so all of that block shut the gate. Each opens it afterwards too.
+const SHUT_GATE: &str = " setp.eq.and.u32 %aql_opens, %aql_block, 0, %aql_opens; \
+    @!%aql_opens bra.uni $aql_shut; st.relaxed.gpu.global.u32 [%aql_gate], 0; fence.acq_rel.gpu; \
+    $aql_shut: griddepcontrol.launch_dependents;";
 
 /// One thread of the block polls, since all of them would slow the steps that are running.
 ///
