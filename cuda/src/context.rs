@@ -107,7 +107,8 @@ impl Current<'_> {
         unsafe { self.cuThreadExchangeStreamCaptureMode(&mut mode) }
     }
 
-    /// Compiles PTX, on several threads if the driver can, and loads it. The driver waits for every kernel of the context.
+    /// Compiles PTX, on several threads if the driver can, and loads it. The driver waits for every
+    /// kernel of the context.
     pub fn load(&self, ptx: &str) -> Result<Handle, Error> {
         // SAFETY: the text ends in a zero.
         unsafe { self.load_image(c_string(ptx)?.as_bytes_with_nul()) }

@@ -60,7 +60,8 @@ impl Paster {
         }
     }
 
-    /// Returns when the caller is the only owner of `contents`, so that its module goes with it.
+    /// Waits, as a set-up step does, until the caller is the only owner of `contents`, so that its
+    /// module goes with it.
     pub(crate) fn forget(&self, contents: &Arc<Contents>) {
         lock(&self.0).waiting.remove(&Arc::as_ptr(contents).addr());
         let _ = wait_until(SET_UP_TIMEOUT, || Arc::strong_count(contents) == 1);

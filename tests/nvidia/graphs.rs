@@ -29,10 +29,40 @@ fn independent_steps_overlap_and_the_next_phase_waits_for_all() -> Result<()> {
     Ok(())
 }
 
-/// The first step reads old data into every multiprocessor's cache, and the last must not find it there.
+/// The first wide step reads old data into every multiprocessor's cache, and the last must not find it
+/// there. The steps between them have one block, so their waits empty only one cache.
 #[test]
 #[ignore = "needs a Hopper GPU"]
 fn a_step_that_does_not_wait_itself_sees_no_stale_data() -> Result<()> {
+    const PTX: &str = ".version 7.0\n.target sm_70\n.address_size 64
+        .entry spread(.param .u64 from, .param .u64 to) { .reg .b32 %r<2>; .reg .b64 %d<2>;
+            ld.param.u64 %d0, [from]; ld.global.ca.u32 %r0, [%d0]; ld.param.u64 %d1, [to];
+            mov.u32 %r1, %ctaid.x; mad.wide.u32 %d1, %r1, 4, %d1; st.global.u32 [%d1], %r0; }";
+    const BLOCKS: usize = 528;
+    let (agent, module) = open()?;
+    let spread = agent.load(&Program::new().ptx(PTX))?.kernel("spread")?;
+    let (count, spin) = (module.kernel("count")?, module.kernel("spin_until")?);
+    let [mut x, mut old, mut one, mut new] =
+        [(); 4].map(|()| agent.buffer::<u32>(BLOCKS + 1).unwrap());
+    let (wide, mut graph) = (Grid::blocks(BLOCKS, 1), agent.graph());
+    // All later steps are launched while this one runs.
+    graph.launch(&spin, ONE, (old.slice(BLOCKS..)?, 200u32))?;
+    graph.launch(&spread, wide, (&x, &mut old))?;
+    graph.launch(&count, ONE, (&mut x,))?;
+    graph.launch(&spread, ONE, (&x, &mut one))?;
+    graph.launch(&spread, wide, (&x, &mut new))?;
+    let (plan, mut queue) = (graph.compile()?, agent.queue()?);
+    for run in 1..=20 {
+        // SAFETY: each kernel reads one element, and writes at most one for each block.
+        unsafe { queue.run(&plan) }?;
+        assert!(new.to_vec()?[..BLOCKS] == [run; BLOCKS], "run {run}");
+    }
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn each_of_many_phases_sees_the_one_before() -> Result<()> {
     const N: usize = 132 * 256;
     let (agent, module) = open()?;
     let (step, grid) = (module.kernel("scale_add")?, Grid::covering([N], [256]));

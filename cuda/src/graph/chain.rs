@@ -6,7 +6,7 @@ use crate::context::{Context, Current};
 use crate::driver::{EdgeData, Handle, KernelNode, output};
 use crate::error::Error;
 use crate::memory::{DeviceMemory, Heap};
-use crate::ptx::step::LINE;
+use crate::ptx::step::{LINE, Order};
 use crate::shape;
 use aql_packets::DeviceAddress;
 use std::ptr;
@@ -16,18 +16,18 @@ use std::sync::Arc;
 /// follows the last step's.
 pub(super) type Times = [u64; 2];
 
-/// Keep it until its runs have finished. Dropping it waits for nothing.
+/// Keep it until its runs have finished. Dropping it waits no more than freeing memory does.
 #[derive(Debug)]
 pub(super) struct Chain {
     context: Arc<Context>,
     /// Kept because its nodes name those of `executable`.
     graph: Handle,
     pub(super) executable: Handle,
-    /// One for each step.
-    nodes: Vec<Handle>,
+    /// One for each step, with its gate.
+    nodes: Vec<(Handle, DeviceAddress)>,
     last: Option<Handle>,
-    /// `None` if no step is free.
-    gates: Option<DeviceMemory>,
+    /// A line for each phase that has free steps, if any has.
+    _gates: Option<DeviceMemory>,
 }
 
 impl Chain {
@@ -39,11 +39,14 @@ impl Chain {
         timing: Option<(&Clock, DeviceAddress)>,
     ) -> Result<Self, Error> {
         let driver = &context.enter()?;
-        let last_free = links.iter().rfind(|link| link.is_free());
-        let gates = last_free.map(|link| heap.device_memory((link.gate + 1) * LINE as usize));
+        let opens_gate = |link: &Link| link.order == Some(Order::First);
+        let bytes = links.iter().filter(|link| opens_gate(link)).count() * LINE as usize;
+        let gates = (bytes > 0).then(|| heap.device_memory(bytes)).transpose()?;
+        let mut gate = DeviceAddress::NULL;
+        let mut next_gate = gates.as_ref().map_or(gate, DeviceMemory::address);
         let mut chain = Self {
             context: context.clone(),
-            gates: gates.transpose()?,
+            _gates: gates,
             // SAFETY: the pointer is to a local.
             graph: output(|graph| unsafe { driver.cuGraphCreate(graph, 0) })?,
             executable: Handle::default(),
@@ -65,25 +68,23 @@ impl Chain {
                 stamp(&mut chain, position)?;
             }
             let is_early = position > 0 && link.waits_for(&links[position - 1]);
-            let gates = chain.gates();
+            if opens_gate(link) {
+                (gate, next_gate) = (next_gate, next_gate.offset(LINE.into()));
+            }
             let append = |node: &_| chain.append(driver, node, is_early);
-            let node = link.with_node(gates, times(position), append)?;
+            let node = link.with_node(gate, times(position), append)?;
             for attribute in shape::attributes(link.step.dispatch()) {
                 // SAFETY: the node is live, and the value is of the attribute's kind.
                 unsafe {
                     driver.cuGraphKernelNodeSetAttribute(node, attribute.id, &attribute.value)
                 }?;
             }
-            chain.nodes.push(node);
+            chain.nodes.push((node, gate));
         }
         stamp(&mut chain, links.len())?;
         // SAFETY: the graph is live, and the pointer is to a field.
         unsafe { driver.cuGraphInstantiateWithFlags(&mut chain.executable, chain.graph, 0) }?;
         Ok(chain)
-    }
-
-    fn gates(&self) -> DeviceAddress {
-        (self.gates.as_ref()).map_or(DeviceAddress::NULL, DeviceMemory::address)
     }
 
     /// Adds a node after the last. If it `is_early`, it starts once that has triggered.
@@ -116,9 +117,10 @@ impl Chain {
         position: usize,
         link: &Link,
     ) -> Result<(), Error> {
+        let (handle, gate) = self.nodes[position];
         // SAFETY: as in `append`.
-        link.with_node(self.gates(), DeviceAddress::NULL, |node| unsafe {
-            driver.cuGraphExecKernelNodeSetParams(self.executable, self.nodes[position], node)
+        link.with_node(gate, DeviceAddress::NULL, |node| unsafe {
+            driver.cuGraphExecKernelNodeSetParams(self.executable, handle, node)
         })
     }
 }

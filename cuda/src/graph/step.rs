@@ -64,8 +64,6 @@ pub(super) struct Link {
     pub(super) step: Step,
     /// `None` for a kernel that runs as it was loaded.
     pub(super) order: Option<Order>,
-    /// The number of its phase's gate, if that has one, and otherwise of the next.
-    pub(super) gate: usize,
 }
 
 impl Link {
@@ -74,16 +72,12 @@ impl Link {
         let dispatch = &step.dispatch;
         let form = step_form(&kernel).filter(|_| !shape::is_cooperative(dispatch));
         let may_overlap = !dispatch.header.barrier() && shape::attributes(dispatch).count() == 0;
-        let (gate, was_free) = previous
-            .as_ref()
-            .map_or((0, false), |link| (link.gate, link.is_free()));
         let previous = previous.and_then(|link| link.order.as_mut());
         let order = form.map(|form| Order::after(previous, may_overlap && form.can_be_free));
         Self {
             kernel,
             step,
             order,
-            gate: gate + usize::from(was_free && order != Some(Order::Free)),
         }
     }
 
@@ -97,17 +91,16 @@ impl Link {
         self.kernel.0.waits && !is_cooperative(self) && !is_cooperative(previous)
     }
 
-    /// Calls `then` with its node, which writes its times to `times` unless that is null. The chain's
-    /// `gates` are a line apart.
+    /// Calls `then` with its node, which writes its times to `times` unless that is null.
     pub(super) fn with_node<T>(
         &self,
-        gates: DeviceAddress,
+        gate: DeviceAddress,
         times: DeviceAddress,
         then: impl FnOnce(&KernelNode) -> T,
     ) -> T {
         let (kernel, dispatch) = (&self.kernel, &self.step.dispatch);
         let (grid, mut blocks) = (GridParameter::of(dispatch), shape::blocks(dispatch));
-        let step = self.order.map(|order| self.parameter(order, gates, times));
+        let step = self.order.map(|order| self.parameter(order, gate, times));
         if self.is_free() {
             let with_room = (0..3).filter(|&axis| blocks[axis] < LARGEST_GRID[axis]);
             // The fewest blocks that make the grid longer.
@@ -131,7 +124,7 @@ impl Link {
         })
     }
 
-    fn parameter(&self, order: Order, gates: DeviceAddress, times: DeviceAddress) -> StepParameter {
+    fn parameter(&self, order: Order, gate: DeviceAddress, times: DeviceAddress) -> StepParameter {
         let Step {
             dispatch,
             prefetches,
@@ -147,7 +140,7 @@ impl Link {
             has_more: has_more.into(),
             stride: items(dispatch).saturating_mul(LINE.into()).min(1 << 30) as u32,
             times: times.get(),
-            gate: gates.offset(self.gate as u64 * u64::from(LINE)).get(),
+            gate: gate.get(),
             prefetch_addresses: prefetches.clone().map(|range| range.start),
             prefetch_bytes,
         }

@@ -39,7 +39,8 @@ impl GridParameter {
     }
 }
 
-const PARAMETER: &str = ".param .align 4 .b8 aql_grid[24]";
+/// Each added name starts with `$` or `%`, so that it hides none from the user's source.
+const PARAMETER: &str = ".param .align 4 .b8 $aql_grid[24]";
 
 /// The first compute capability with programmatic dependent launch, and the PTX version for it.
 const DEPENDENT_LAUNCH: (u32, (u32, u32)) = (90, (7, 8));
@@ -137,17 +138,17 @@ fn end_of(text: &str) -> &str {
 fn prologue(module: &Module<'_>, kernel: &Function<'_>, additions: Additions<'_>) -> String {
     // No grid is empty, but the assembler does not know that.
     const STAY: &str = " setp.eq.u32 %aql_leave, %aql_0, 0;";
-    const READ_END: &str = " ld.param.u32 %aql_4, [aql_grid+16];";
+    const READ_END: &str = " ld.param.u32 %aql_4, [$aql_grid+16];";
     const SKIP: &str =
         " setp.eq.u32 %aql_whole, %aql_4, 0xFFFFFFFF; @%aql_whole bra.uni $aql_checked;";
     // The first six registers are for the words of the parameter.
     let mut text = format!(
-        " .reg .b32 %aql_<9>; .reg .pred %aql_leave, %aql_whole;{} ld.param.u32 %aql_0, [aql_grid];",
+        " .reg .b32 %aql_<9>; .reg .pred %aql_leave, %aql_whole;{} ld.param.u32 %aql_0, [$aql_grid];",
         additions.start
     );
     if kernel.uses.grid {
-        text += " ld.param.u32 %aql_1, [aql_grid+4]; ld.param.u32 %aql_2, [aql_grid+8]; \
-                 ld.param.u32 %aql_3, [aql_grid+12];";
+        text += " ld.param.u32 %aql_1, [$aql_grid+4]; ld.param.u32 %aql_2, [$aql_grid+8]; \
+                 ld.param.u32 %aql_3, [$aql_grid+12];";
     }
     if !module.tolerates_ragged_grids(kernel) {
         text += STAY;
@@ -167,7 +168,7 @@ fn prologue(module: &Module<'_>, kernel: &Function<'_>, additions: Additions<'_>
     text + additions.wait + " @%aql_leave exit;"
 }
 
-const LEAVE_BEYOND_THE_GRID: &str = " ld.param.u32 %aql_5, [aql_grid+20]; \
+const LEAVE_BEYOND_THE_GRID: &str = " ld.param.u32 %aql_5, [$aql_grid+20]; \
     mov.u32 %aql_6, %ctaid.x; mov.u32 %aql_7, %tid.x; mov.u32 %aql_8, %ntid.x; \
     mad.lo.u32 %aql_6, %aql_6, %aql_8, %aql_7; setp.ge.u32 %aql_leave, %aql_6, %aql_0; \
     mov.u32 %aql_6, %ctaid.y; mov.u32 %aql_7, %tid.y; mad.lo.u32 %aql_6, %aql_6, 1024, %aql_7; \

@@ -77,7 +77,7 @@ pub(crate) fn edit(module: &Module<'_>, capability: u32, names: &HashSet<&str>) 
     let mut edits = prologue::raise_dialect(module, capability);
     let additions = Additions {
         parameters: &format!(
-            ", .param .align 8 .b8 aql_step[{}]",
+            ", .param .align 8 .b8 $aql_step[{}]",
             size_of::<StepParameter>()
         ),
         start: &start(),
@@ -111,7 +111,7 @@ pub(crate) fn sees_spare_blocks<'t>(module: &Module<'t>, kernel: &Function<'t>) 
 
 /// Reads the field of [`StepParameter`] that is at `offset`.
 fn read(register: &str, bits: usize, offset: usize) -> String {
-    format!(" ld.param.u{bits} %aql_{register}, [aql_step+{offset}];")
+    format!(" ld.param.u{bits} %aql_{register}, [$aql_step+{offset}];")
 }
 
 /// A chain of short steps runs only as fast as they trigger, so that comes before all else.

@@ -2,10 +2,11 @@ use super::limits::{Needs, Reason};
 use super::module::Module;
 use super::paste::{self, Compiled, Pasted};
 use super::step::Order;
-use super::text::declared_names;
+use super::text::{Tokens, declared_names};
 use super::{prologue, step};
 use aql_packets::KernelDispatch;
 use proptest::prelude::*;
+use std::collections::BTreeSet;
 use std::process::Command;
 
 const HEADER: &str = ".version 7.0\n.target sm_70\n.address_size 64\n";
@@ -102,6 +103,17 @@ fn the_prologue_moves_no_line_and_raises_only_a_target_that_keeps_its_meaning() 
                 && !edited.text.contains("sm_90")
         );
     }
+}
+
+#[test]
+fn no_added_name_could_come_from_c() {
+    let module = Module::read(LANGUAGE).unwrap();
+    let names = module.kernels.iter().map(|kernel| kernel.name).collect();
+    let edited = step::edit(&module, 90, &names);
+    let own: Vec<_> = Tokens(LANGUAGE).collect();
+    let added = Tokens(&edited).filter(|token| token.contains("aql") && !own.contains(token));
+    let marks = BTreeSet::from_iter(added.map(|name| &name[..1]));
+    assert_eq!(marks, ["$", "%"].into());
 }
 
 #[test]
@@ -356,23 +368,41 @@ fn the_assembler_moves_no_load_above_the_wait() {
             );
         }
     }
-    let module = Module::read(CONSTANTS).unwrap();
-    let step = assemble(&step::edit(&module, 90, &["whole"].into()), "sm_90a");
-    let (_, past_gate) = step.split_once("BAR.SYNC").unwrap();
+    // Without the exit it does move them.
+    let edited = prologue::add(&Module::read(CONSTANTS).unwrap(), 90).text;
+    let unguarded = assemble(&edited.replace("@%aql_leave exit;", ""), "sm_90a");
+    assert!(unguarded.find("c[0x3]").unwrap() < unguarded.find("ACQBULK").unwrap());
+    assert_eq!(touches_memory_early(&unguarded), [true; 3]);
+}
+
+#[test]
+#[ignore = "needs NVIDIA's ptxas and nvdisasm"]
+fn the_assembler_keeps_the_order_of_a_gate() {
+    let (module, kernels) = (Module::read(CONSTANTS).unwrap(), ["whole"].into());
+    let code = assemble(&step::edit(&module, 90, &kernels), "sm_90a");
+    let (_, code) = code.split_once(".text.whole:").unwrap();
+    let known = [
+        "PREEXIT",
+        "STG",
+        "MEMBAR",
+        "LDG",
+        "BAR.SYNC",
+        "CCTL.IVALL",
+        "ACQBULK",
+    ];
+    let found = code.lines().filter_map(|line| {
+        let name = known.into_iter().find(|name| line.contains(name))?;
+        Some(format!(
+            "{}{name}",
+            if line.contains('@') { "@" } else { "" }
+        ))
+    });
+    let (trigger, shut) = ("@PREEXIT", "STG MEMBAR CCTL.IVALL PREEXIT");
+    let (pass, open) = ("LDG BAR.SYNC CCTL.IVALL", "ACQBULK @STG");
+    let found = Vec::from_iter(found).join(" ");
     assert!(
-        past_gate.contains("CCTL.IVALL"),
-        "no cache is emptied: {step}"
-    );
-    let unguarded = prologue::add(&module, 90)
-        .text
-        .replace("@%aql_leave exit;", "");
-    assert_eq!(
-        touches_memory_early(&assemble(&unguarded, "sm_90a")),
-        [true; 3]
-    );
-    assert_eq!(
-        touches_memory_early(&assemble(CONSTANTS, "sm_90a")),
-        [true; 3]
+        found.starts_with(&[trigger, shut, pass, open].join(" ")),
+        "{found}"
     );
 }
 
