@@ -1,53 +1,61 @@
 //! The greatest value that has been put on any cell of a range.
 
-use std::iter;
 use std::ops::Range;
 
 /// A segment tree. Node 1 spans every cell, and node `n` has the halves `2n` and `2n + 1`.
-pub(super) struct Latest<T> {
-    /// For each node, the greatest value that was put on all of its cells at once.
-    on_all: Vec<Option<T>>,
-    /// For each node, the greatest value that was put on it or on a node below it.
-    on_any: Vec<Option<T>>,
+pub(super) struct Latest<T>(Vec<Node<T>>);
+
+#[derive(Clone, Copy)]
+struct Node<T> {
+    /// The greatest value that was put on all of its cells at once.
+    on_all: Option<T>,
+    /// The greatest value that was put on it or on a node below it.
+    on_any: Option<T>,
 }
 
 impl<T: Copy + Ord> Latest<T> {
     pub(super) fn new(cells: usize) -> Self {
-        let nodes = vec![None; 2 * cells.next_power_of_two()];
-        Self {
-            on_all: nodes.clone(),
-            on_any: nodes,
-        }
+        let (on_all, on_any) = (None, None);
+        Self(vec![Node { on_all, on_any }; 2 * cells.next_power_of_two()])
     }
 
     pub(super) fn raise(&mut self, cells: Range<usize>, value: T) {
-        for (node, is_inside) in self.nodes(cells) {
-            self.on_any[node] = self.on_any[node].max(Some(value));
+        visit(self.0.len() / 2, cells, |node, is_inside| {
+            let Node { on_all, on_any } = &mut self.0[node];
+            *on_any = Some(value).max(*on_any);
             if is_inside {
-                self.on_all[node] = self.on_all[node].max(Some(value));
+                *on_all = Some(value).max(*on_all);
             }
-        }
+        });
     }
 
     pub(super) fn within(&self, cells: Range<usize>) -> Option<T> {
-        let values = self.nodes(cells).map(|(node, is_inside)| match is_inside {
-            true => self.on_any[node],
-            false => self.on_all[node],
+        let mut greatest = None;
+        visit(self.0.len() / 2, cells, |node, is_inside| {
+            let Node { on_all, on_any } = self.0[node];
+            greatest = greatest.max(if is_inside { on_any } else { on_all });
         });
-        values.max().flatten()
+        greatest
     }
+}
 
-    /// The nodes that make up `cells`, with `true`; and those above its two ends, with `false`.
-    fn nodes(&self, cells: Range<usize>) -> impl Iterator<Item = (usize, bool)> + use<T> {
-        let leaves = self.on_all.len() / 2;
-        let (start, end) = (leaves + cells.start, leaves + cells.end);
-        let halve = |&(start, end): &(usize, usize)| Some((start.div_ceil(2), end / 2));
-        let levels = iter::successors(Some((start, end)), halve);
-        let inside = (levels.take_while(|(start, end)| start < end))
-            .flat_map(|(start, end)| [(start % 2 == 1, start), (end % 2 == 1, end - 1)])
-            .filter_map(|(lacks_sibling, node)| lacks_sibling.then_some((node, true)));
-        let height = if cells.is_empty() { 0 } else { leaves.ilog2() };
-        let above = (1..=height).flat_map(move |up| [start >> up, (end - 1) >> up]);
-        inside.chain(above.map(|node| (node, false)))
+/// Passes `each` the nodes that make up `cells`, with `true`; and those above its two ends, with `false`.
+fn visit(leaves: usize, cells: Range<usize>, mut each: impl FnMut(usize, bool)) {
+    if cells.is_empty() {
+        return;
+    }
+    let (mut start, mut end) = (leaves + cells.start, leaves + cells.end);
+    for up in 1..=leaves.ilog2() {
+        each(start >> up, false);
+        each((end - 1) >> up, false);
+    }
+    while start < end {
+        if start % 2 == 1 {
+            each(start, true);
+        }
+        if end % 2 == 1 {
+            each(end - 1, true);
+        }
+        (start, end) = (start.div_ceil(2), end / 2);
     }
 }

@@ -11,6 +11,7 @@ mod tests;
 
 use aql_queue::Access;
 use latest::Latest;
+use std::num::NonZeroU64;
 use std::ops::Range;
 
 /// What a step does to a range of addresses.
@@ -45,33 +46,40 @@ pub(super) struct Wait {
     pub(super) touches: Option<[usize; 2]>,
 }
 
-/// A touch of a step that has been placed. The greatest is that of the last phase.
+/// A touch of a step that has been placed, by its number among all touches. The greatest is that of the
+/// last phase. It is one word, since comparing these is most of the planner's work.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-struct Mark {
-    phase: u32,
-    step: u32,
-    touch: u32,
+struct Mark(NonZeroU64);
+
+impl Mark {
+    fn new(phase: usize, touch: usize) -> Self {
+        Self(NonZeroU64::MIN.saturating_add((phase as u64) << 32 | touch as u64))
+    }
+
+    fn touch(self) -> usize {
+        (self.0.get() - 1) as u32 as usize
+    }
 }
 
-/// Places each of `steps`, of which there are fewer than 2^32.
+/// Places each of `steps`. They, and all their touches, are fewer than 2^32.
 pub(super) fn plan(steps: &[Footprint]) -> Vec<Placement> {
-    let bounds = bounds(steps);
-    let cells = |touch: &Touch| {
-        let cell = |address| bounds.partition_point(|&bound| bound < address);
-        cell(touch.addresses.start)..cell(touch.addresses.end)
-    };
-    let [mut reads, mut writes] = [(); 2].map(|()| Latest::<Mark>::new(bounds.len()));
+    let (cell_count, cells) = cells(steps);
+    let [mut reads, mut writes] = [(); 2].map(|()| Latest::<Mark>::new(cell_count));
     let mut placed = Vec::<Placement>::with_capacity(steps.len());
+    // For each touch so far, its step and its place in that.
+    let mut owners = Vec::<(usize, usize)>::with_capacity(cells.len());
     let (mut last_alone, mut last_phase) = (None, Vec::new());
 
     for (step, Footprint { touches, is_alone }) in steps.iter().enumerate() {
         let mut waits = Vec::new();
         for (own, touch) in touches.iter().enumerate() {
-            let read = (touch.access == Access::Write).then(|| reads.within(cells(touch)));
-            let latest = writes.within(cells(touch)).max(read.flatten());
-            waits.extend(latest.map(|mark| Wait {
-                step: mark.step as usize,
-                touches: Some([mark.touch as usize, own]),
+            let cells = || cells[owners.len() + own].clone();
+            let read = (touch.access == Access::Write).then(|| reads.within(cells()));
+            let latest = writes.within(cells()).max(read.flatten());
+            waits.extend(latest.map(|mark| {
+                let (step, theirs) = owners[mark.touch()];
+                let touches = Some([theirs, own]);
+                Wait { step, touches }
             }));
         }
         // Waiting for a step that ran alone covers all that came before it.
@@ -95,17 +103,12 @@ pub(super) fn plan(steps: &[Footprint]) -> Vec<Placement> {
             _ => last_phase = vec![step],
         }
         for (own, touch) in touches.iter().enumerate() {
-            let [phase, step, own] = [phase, step, own].map(|number| number as u32);
             let marks = match touch.access {
                 Access::Read => &mut reads,
                 Access::Write => &mut writes,
             };
-            let mark = Mark {
-                phase,
-                step,
-                touch: own,
-            };
-            marks.raise(cells(touch), mark);
+            marks.raise(cells[owners.len()].clone(), Mark::new(phase, owners.len()));
+            owners.push((step, own));
         }
         placed.push(Placement {
             phase,
@@ -114,19 +117,22 @@ pub(super) fn plan(steps: &[Footprint]) -> Vec<Placement> {
         });
     }
 
+    let mut is_constant = cells.into_iter().map(|it| writes.within(it).is_none());
     for (placement, step) in placed.iter_mut().zip(steps) {
-        let is_constant = |touch| writes.within(cells(touch)).is_none();
-        placement.is_constant = step.touches.iter().map(is_constant).collect();
+        placement.is_constant = is_constant.by_ref().take(step.touches.len()).collect();
     }
     placed
 }
 
-/// Every address at which a range starts or ends, in order. A *cell* lies between two neighbours.
-fn bounds(steps: &[Footprint]) -> Vec<u64> {
+/// How many cells there are at most, and those of each touch of each step. A *cell* lies between two
+/// neighbours among the addresses at which ranges start or end.
+fn cells(steps: &[Footprint]) -> (usize, Vec<Range<usize>>) {
     let touches = steps.iter().flat_map(|step| &step.touches);
-    let ends = touches.flat_map(|touch| [touch.addresses.start, touch.addresses.end]);
-    let mut bounds: Vec<_> = ends.collect();
+    let ends = touches.map(|touch| [touch.addresses.start, touch.addresses.end]);
+    let mut bounds: Vec<_> = ends.clone().flatten().collect();
     bounds.sort_unstable();
     bounds.dedup();
-    bounds
+    let cell = |address| bounds.partition_point(|&bound| bound < address);
+    let cells = ends.map(|[start, end]| cell(start)..cell(end));
+    (bounds.len(), cells.collect())
 }
