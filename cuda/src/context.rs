@@ -11,11 +11,6 @@ const CU_STREAM_NON_BLOCKING: u32 = 1;
 const CU_STREAM_CAPTURE_MODE_RELAXED: u32 = 2;
 const CU_JIT_ERROR_LOG_BUFFER: i32 = 5;
 const CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: i32 = 6;
-const CU_JIT_SPLIT_COMPILE: i32 = 34;
-
-/// The version of the first driver that takes [`CU_JIT_SPLIT_COMPILE`], and the threads to ask it for.
-const SPLIT_COMPILE_SINCE: i32 = 13_000;
-const COMPILER_THREADS: usize = 8;
 
 /// Keeps a context alive. What was made in it lasts until its last user lets go.
 #[derive(Debug)]
@@ -107,8 +102,7 @@ impl Current<'_> {
         unsafe { self.cuThreadExchangeStreamCaptureMode(&mut mode) }
     }
 
-    /// Compiles PTX, on several threads if the driver can, and loads it. The driver waits for every
-    /// kernel of the context.
+    /// Compiles and loads PTX. The driver waits for every kernel of the context.
     pub fn load(&self, ptx: &str) -> Result<Handle, Error> {
         // SAFETY: the text ends in a zero.
         unsafe { self.load_image(c_string(ptx)?.as_bytes_with_nul()) }
@@ -121,23 +115,14 @@ impl Current<'_> {
     /// The driver is told no length, so `image` must be whole, and end in a zero if it is text.
     pub unsafe fn load_image(&self, image: &[u8]) -> Result<Handle, Error> {
         let mut log = [0_u8; 4096];
-        let options = [
-            CU_JIT_ERROR_LOG_BUFFER,
-            CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
-            CU_JIT_SPLIT_COMPILE,
-        ];
-        let mut values = [
-            log.as_mut_ptr().expose_provenance(),
-            log.len() - 1,
-            COMPILER_THREADS,
-        ];
-        // SAFETY: the pointer is to a local.
-        let version = output(|version| unsafe { self.cuDriverGetVersion(version) })?;
-        let count = options.len() as u32 - u32::from(version < SPLIT_COMPILE_SINCE);
+        // `CU_JIT_SPLIT_COMPILE` would halve the time. But in driver 580 its threads write to stderr, and
+        // end the process if a kernel has too few registers.
+        let options = [CU_JIT_ERROR_LOG_BUFFER, CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
+        let mut values = [log.as_mut_ptr().expose_provenance(), log.len() - 1];
         // SAFETY: the caller vouches for the image, and the options describe `log`.
         let loaded = output(|module| unsafe {
             let image = image.as_ptr().cast();
-            self.cuModuleLoadDataEx(module, image, count, options.as_ptr(), values.as_mut_ptr())
+            self.cuModuleLoadDataEx(module, image, 2, options.as_ptr(), values.as_mut_ptr())
         });
         loaded.map_err(|error| match CStr::from_bytes_until_nul(&log) {
             Ok(log) if !log.is_empty() => Error::Compile(log.to_string_lossy().into()),

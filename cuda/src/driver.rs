@@ -156,7 +156,6 @@ macro_rules! entry_points {
 
 entry_points! {
     cuInit(flags: u32);
-    cuDriverGetVersion(version: *mut i32);
     cuDeviceGetCount(count: *mut i32);
     cuDeviceGet(device: *mut i32, ordinal: i32);
     cuDeviceGetName(name: *mut c_char, length: i32, device: i32);

@@ -55,8 +55,11 @@ impl Plan {
     ///
     /// - a value, unless it gives the step a [bare address](Graph#steps-that-run-alone);
     /// - a range within one that the step was planned with. To move a slice about in a buffer, record
-    ///   all that it will cover as an [`Indirect`](crate::Indirect) argument too;
+    ///   all that it will cover as an [`Indirect`](crate::Indirect) argument too, a mutable one if the
+    ///   step writes it;
     /// - a buffer that no other argument of any step uses, or that all only read.
+    ///
+    /// If only the plan still held the old buffer, freeing that costs what any other drop does.
     ///
     /// Any other change could alter the order, so the graph is [compiled](Graph::compile) again. A step
     /// that has had a bare address runs alone until the next time that happens. So if a pointer in a

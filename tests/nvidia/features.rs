@@ -1,7 +1,9 @@
 //! What takes more than a plain launch, in each form of cases/features.cu.
 
 use crate::rig::{Compiled, LongKernel, ONE, open};
-use aql::{Agent, AgentKind, Error, FaultKind, Grid, Launch, LaunchProblem, Module, Result};
+use aql::{
+    Agent, AgentKind, Error, FaultKind, Grid, Launch, LaunchProblem, Module, Program, Result,
+};
 use aql_cuda::Context;
 use aql_cuda::driver::output;
 use std::process::Command;
@@ -251,5 +253,22 @@ fn what_a_kernel_needs_is_found_however_it_is_written() -> Result<()> {
         matches!(error, Error::Launch { .. }) && error.to_string().contains("does not compile"),
         "{error}"
     );
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs a Hopper GPU"]
+fn a_failure_late_in_compiling_is_an_error_with_the_compilers_words() -> Result<()> {
+    let sums = Vec::from_iter((0..128).map(|nth| format!("%f{nth}"))).join(", ");
+    let ptx = format!(
+        ".version 8.0\n.target sm_90a\n.address_size 64\n.entry other() {{ ret; }}
+        .entry k(.param .u64 p) .maxnreg 32 {{ .reg .b64 %d; .reg .f32 %f<128>; ld.param.u64 %d, [p];
+            wgmma.fence.sync.aligned;
+            wgmma.mma_async.sync.aligned.m64n256k16.f32.f16.f16 {{{sums}}}, %d, %d, 0, 1, 1, 0, 0;
+            wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0; st.global.f32 [%d], %f0; }}"
+    );
+    let loaded = Agent::open(AgentKind::Cuda)?.load(&Program::new().ptx(&ptx));
+    let error = format!("{:?}", loaded.unwrap_err());
+    assert!(error.contains("Insufficient registers"), "{error}");
     Ok(())
 }

@@ -30,7 +30,8 @@ fn independent_steps_overlap_and_the_next_phase_waits_for_all() -> Result<()> {
 }
 
 /// The first wide step reads old data into every multiprocessor's cache, and the last must not find it
-/// there. The steps between them have one block, so their waits empty only one cache.
+/// there. The steps between them have one block, so their waits empty only one cache. An H200 passes this even
+/// without the gate's acquire, which PTX's memory model asks for; the tests of the machine code hold that.
 #[test]
 #[ignore = "needs a Hopper GPU"]
 fn a_step_that_does_not_wait_itself_sees_no_stale_data() -> Result<()> {

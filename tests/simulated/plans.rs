@@ -2,6 +2,7 @@
 
 use aql::{
     Agent, Buffer, Grid, Kernel, Launch, MemoryKind, Plan, Queue, Result, Scope, Selector, Step,
+    Trace,
 };
 use kfd_sim::{Gpu, Inside, Processor, Sim};
 
@@ -194,4 +195,21 @@ fn a_grid_that_needs_too_much_scratch_is_refused_only_until_it_is_changed_back()
         assert_eq!(out.to_vec().unwrap()[0], 9);
     });
     outcome.assert_clean();
+}
+
+#[test]
+fn a_trace_shows_that_independent_steps_overlap() {
+    let body = |_| {
+        let mut rig = Rig::new();
+        let (plan, _) = rig.plan(&[[0, 1], [0, 2], [0, 3]]);
+        let mut queue = rig.agent.queue_builder().profiling(true).build().unwrap();
+        let overlaps = |_| {
+            let mut trace = Trace::new();
+            // SAFETY: each kernel keeps to one element.
+            trace.collect(unsafe { queue.run(&plan) }.unwrap()).unwrap();
+            trace.spans()[1].start < trace.spans()[0].end
+        };
+        assert!((0..50).any(overlaps));
+    };
+    Sim::new(Gpu::Gfx942).test(body).assert_clean();
 }

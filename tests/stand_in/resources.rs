@@ -206,20 +206,6 @@ fn a_module_that_is_dropped_at_once_is_not_kept_for_a_resident_queue() -> Result
 }
 
 #[test]
-fn only_a_driver_that_can_is_asked_to_compile_on_several_threads() -> Result<()> {
-    test(|control| {
-        let agent = Agent::open(AgentKind::Cuda)?;
-        for (version, split) in [(12_090, 0), (13_000, 1)] {
-            control.set_version(version);
-            let before = control.calls("split compile");
-            agent.load(&aql_kernels::program())?;
-            assert_eq!(control.calls("split compile") - before, split);
-        }
-        Ok(())
-    })
-}
-
-#[test]
 fn a_load_compiles_only_its_own_file_and_a_launch_loads_nothing() -> Result<()> {
     test(|control| {
         let agent = Agent::open(AgentKind::Cuda)?;

@@ -65,7 +65,7 @@ pub(crate) fn add(module: &Module<'_>, capability: u32) -> Edited {
         can_wait(module, capability),
     );
     let additions = Additions {
-        wait: if waits { " griddepcontrol.wait;" } else { "" },
+        before_check: if waits { " griddepcontrol.wait;" } else { "" },
         ..Additions::default()
     };
     for kernel in &module.kernels {
@@ -99,10 +99,9 @@ pub(super) fn raise_dialect<'t>(module: &Module<'t>, capability: u32) -> Vec<Edi
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Additions<'a> {
     pub(super) parameters: &'a str,
-    /// Before the check.
-    pub(super) start: &'a str,
-    /// After it. This may set `%aql_leave`, to have more work-items leave.
-    pub(super) wait: &'a str,
+    pub(super) before_check: &'a str,
+    /// It runs before any work-item has left, and may set `%aql_leave` to have more leave.
+    pub(super) after_check: &'a str,
 }
 
 /// The edits that give `kernel` its parameters and its prologue.
@@ -130,8 +129,6 @@ fn end_of(text: &str) -> &str {
     &text[text.len()..]
 }
 
-/// What can be done before the wait is, since a kernel that was launched early has time to spare there.
-///
 /// The assembler may move a read-only load above the wait, where the kernel before could still be
 /// writing. It cannot move one above an exit, since the load might fault. So an exit always follows
 /// the wait, even in a kernel that is never launched on a ragged grid.
@@ -140,35 +137,34 @@ fn prologue(module: &Module<'_>, kernel: &Function<'_>, additions: Additions<'_>
     const STAY: &str = " setp.eq.u32 %aql_leave, %aql_0, 0;";
     const READ_END: &str = " ld.param.u32 %aql_4, [$aql_grid+16];";
     const SKIP: &str =
-        " setp.eq.u32 %aql_whole, %aql_4, 0xFFFFFFFF; @%aql_whole bra.uni $aql_checked;";
+        " setp.eq.u32 %aql_whole, %aql_4, 0xFFFFFFFF; @%aql_whole bra.uni $aql_skipped;";
+    const SKIPPED: &str = " $aql_skipped:";
+    const EXIT: &str = " @%aql_leave exit;";
+    let (before, after) = (additions.before_check, additions.after_check);
     // The first six registers are for the words of the parameter.
     let mut text = format!(
-        " .reg .b32 %aql_<9>; .reg .pred %aql_leave, %aql_whole;{} ld.param.u32 %aql_0, [$aql_grid];",
-        additions.start
+        " .reg .b32 %aql_<9>; .reg .pred %aql_leave, %aql_whole;{before} ld.param.u32 %aql_0, [$aql_grid];"
     );
     if kernel.uses.grid {
         text += " ld.param.u32 %aql_1, [$aql_grid+4]; ld.param.u32 %aql_2, [$aql_grid+8]; \
                  ld.param.u32 %aql_3, [$aql_grid+12];";
     }
+    // A branch takes long to compile, and longer if the exit is beyond it. But without one, a wide launch
+    // of a short kernel takes 6% longer, for reading ids that it has no other use for.
     if !module.tolerates_ragged_grids(kernel) {
-        text += STAY;
+        text.extend([STAY, after, EXIT]);
     } else if kernel.uses.rows || module.is_uniform(kernel) {
-        text.extend([READ_END, LEAVE_BEYOND_THE_GRID]);
+        text.extend([READ_END, CHECK, after, EXIT]);
+    } else if after.is_empty() {
+        text.extend([READ_END, SKIP, CHECK, EXIT, SKIPPED]);
     } else {
-        // A branch takes long to compile. But without one, a wide launch of a short kernel takes 6%
-        // longer, for reading ids that it has no other use for.
-        text.extend([
-            STAY,
-            READ_END,
-            SKIP,
-            LEAVE_BEYOND_THE_GRID,
-            " $aql_checked:",
-        ]);
+        text.extend([STAY, READ_END, SKIP, CHECK, SKIPPED, after, EXIT]);
     }
-    text + additions.wait + " @%aql_leave exit;"
+    text
 }
 
-const LEAVE_BEYOND_THE_GRID: &str = " ld.param.u32 %aql_5, [$aql_grid+20]; \
+/// Sets `%aql_leave` in the work-items beyond the grid.
+const CHECK: &str = " ld.param.u32 %aql_5, [$aql_grid+20]; \
     mov.u32 %aql_6, %ctaid.x; mov.u32 %aql_7, %tid.x; mov.u32 %aql_8, %ntid.x; \
     mad.lo.u32 %aql_6, %aql_6, %aql_8, %aql_7; setp.ge.u32 %aql_leave, %aql_6, %aql_0; \
     mov.u32 %aql_6, %ctaid.y; mov.u32 %aql_7, %tid.y; mad.lo.u32 %aql_6, %aql_6, 1024, %aql_7; \

@@ -80,8 +80,8 @@ pub(crate) fn edit(module: &Module<'_>, capability: u32, names: &HashSet<&str>) 
             ", .param .align 8 .b8 $aql_step[{}]",
             size_of::<StepParameter>()
         ),
-        start: &start(),
-        wait: &around_wait(),
+        before_check: &start(),
+        after_check: &around_wait(),
     };
     for kernel in &module.kernels {
         if !names.contains(kernel.name) {

@@ -89,14 +89,8 @@ impl Control {
         self.call("stand_in_fail", "", 0, 0) != 0
     }
 
-    /// Has it be the driver of this version of CUDA, such as 12,040 for 12.4.
-    pub fn set_version(&self, version: i32) {
-        self.call("stand_in_set_version", "", 0, version);
-    }
-
     /// How often the entry point `name` has been called. `"early launch"` counts the programmatic
-    /// dependent launches, `"early node"` such edges of graphs, `"byte of PTX"` what has been compiled,
-    /// and `"split compile"` the loads on several threads.
+    /// dependent launches, `"early node"` such edges of graphs, and `"byte of PTX"` what has been compiled.
     pub fn calls(&self, name: &str) -> u64 {
         self.call("stand_in_calls", name, 0, 0)
     }

@@ -11,7 +11,7 @@ use std::time::SystemTime;
 use anyhow::{Result, ensure};
 use aql::{Agent, Buffer, CopyQueue, Grid, Module, Program, Queue, Wait};
 
-use self::peers::{Compiler, Peers, Way};
+use self::peers::{Peers, Way};
 pub(super) use self::workload::Cuda;
 use super::burst::Operands;
 use super::contender::{Contender, fill_turn, timed};
@@ -107,14 +107,13 @@ pub(super) fn enter(field: &mut Field, agent: &Agent, global: &Global) -> Result
     if field.wants("load/") {
         let others = (0..LOADED_MODULES).map(|_| agent.load(&aql_kernels::program()));
         let others = others.collect::<Result<Rc<[_]>, _>>()?;
-        let kernels = || module.kernel_names().map(Into::into).collect();
-        field.enter([
-            load("load/aql", agent, &others, false),
-            peers.load("load/cuda", kernels(), false, Compiler::Default),
-            peers.load("load/cuda-split", kernels(), false, Compiler::Split),
-            load("load/aql-cached", agent, &others, true),
-            peers.load("load/cuda-cached", kernels(), true, Compiler::Default),
-        ]);
+        for (ending, cached) in [("", false), ("-cached", true)] {
+            let kernels = module.kernel_names().map(Into::into).collect();
+            field.enter([
+                load(&format!("load/aql{ending}"), agent, &others, cached),
+                peers.load(&format!("load/cuda{ending}"), kernels, cached),
+            ]);
+        }
     }
     Ok(())
 }

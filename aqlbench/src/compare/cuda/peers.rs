@@ -1,8 +1,6 @@
 //! CUDA's rows. Each does the work of one of ours, with the same kernel, grid and kind of memory.
 
 use std::cell::Cell;
-use std::ffi::CString;
-use std::ptr;
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::thread;
@@ -11,7 +9,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use aql::Agent;
 use aql_cuda::Current;
-use aql_cuda::driver::output;
 
 use super::native::{Call, Edges, Native};
 use super::{ADD_WORKGROUP, ADDEND, Adds, COPIED, COPIES, COPY_WORDS, ONE_ITEM, WIDE};
@@ -34,15 +31,6 @@ pub(super) enum Way {
     WideGraph,
     /// A line of kernels that were edited for programmatic dependent launch.
     DependentGraph,
-}
-
-/// How a row loads PTX.
-#[derive(Clone, Copy)]
-pub(super) enum Compiler {
-    /// With no option, and so on one thread.
-    Default,
-    /// With the options that this library gives.
-    Split,
 }
 
 #[derive(Clone)]
@@ -208,23 +196,16 @@ impl Peers {
         name: &str,
         kernels: Vec<String>,
         cached: bool,
-        compiler: Compiler,
     ) -> Contender<'static> {
         let peers = self.clone();
         Contender::peer(name, move |times| {
             let driver = peers.take_over()?;
             fill_turn(times, 1, || {
-                let text = CString::new(super::text_to_load(cached))?;
-                let (options, values, start) = (ptr::null(), ptr::null_mut(), Instant::now());
-                // SAFETY: the text ends in a zero. The module is loaded until its functions have been
-                // found, and never runs.
+                let text = super::text_to_load(cached);
+                let start = Instant::now();
+                let module = driver.load(&text)?;
+                // SAFETY: the module is loaded until its functions have been found, and never runs.
                 unsafe {
-                    let module = match compiler {
-                        Compiler::Default => output(|module| {
-                            driver.cuModuleLoadDataEx(module, text.as_ptr(), 0, options, values)
-                        }),
-                        Compiler::Split => driver.load_image(text.as_bytes_with_nul()),
-                    }?;
                     (kernels.iter())
                         .try_for_each(|name| driver.function(module, name).map(drop))?;
                     let elapsed = start.elapsed();

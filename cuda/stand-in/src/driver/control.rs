@@ -1,7 +1,7 @@
 //! The other end of [`Control`](crate::Control).
 
 use super::call::{CALLS, CONTEXT_USERS, FAILURE, Failure};
-use super::device::{OTHER_CONTEXTS, VERSION};
+use super::device::OTHER_CONTEXTS;
 use super::graph::{EXECUTABLES, GRAPHS};
 use super::memory::{POOLS, device_bytes_taken};
 use super::module::MODULES;
@@ -22,12 +22,6 @@ unsafe extern "C" fn stand_in_fail(name: *const c_char, skipped: u64, code: i32)
     });
     let replaced = mem::replace(&mut *FAILURE.lock().unwrap(), failure);
     replaced.is_some().into()
-}
-
-#[unsafe(no_mangle)]
-extern "C" fn stand_in_set_version(_: *const c_char, _: u64, version: i32) -> u64 {
-    VERSION.store(version, Ordering::SeqCst);
-    0
 }
 
 #[unsafe(no_mangle)]

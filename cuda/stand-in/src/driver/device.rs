@@ -6,7 +6,7 @@ use crate::memory::DEVICE_BYTES;
 use crate::status::{Result, Status, abort};
 use crate::stream::wait_for_all;
 use std::ffi::{CStr, c_char};
-use std::sync::atomic::{AtomicI32, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 const NAME: &CStr = c"libcuda stand-in";
 
@@ -18,8 +18,6 @@ pub(super) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
 /// A block's shared memory, unless its kernel asks for more, and the most that it can ask for.
 pub(super) const USUAL_SHARED: u32 = 48 << 10;
 pub(super) const MAX_SHARED: u32 = 227 << 10;
-
-pub(super) static VERSION: AtomicI32 = AtomicI32::new(13_000);
 
 /// Besides the primary one. Nothing runs in them.
 pub(super) static OTHER_CONTEXTS: Table<()> = Table::new();
@@ -38,10 +36,6 @@ entry_points! { Nothing:
     fn cuInit(flags: u32) {
         Status::INVALID_VALUE.unless(flags == 0)?;
         INITIALISED.store(true, Ordering::SeqCst);
-    }
-
-    fn cuDriverGetVersion(version: &mut i32) {
-        *version = VERSION.load(Ordering::SeqCst);
     }
 
     fn cuGetErrorString(code: i32, text: &mut *const c_char) {

@@ -1,7 +1,7 @@
 //! Modules and their kernels.
 
 use super::call::{CALLS, entry_points};
-use super::device::{MAX_SHARED, MAX_THREADS, THREADS_PER_MULTIPROCESSOR, USUAL_SHARED, VERSION};
+use super::device::{MAX_SHARED, MAX_THREADS, THREADS_PER_MULTIPROCESSOR, USUAL_SHARED};
 use super::handles::{Handle, Table};
 use crate::memory::{self, Kind};
 use crate::ptx::code::{Kernel, Variable};
@@ -14,7 +14,6 @@ use std::{ptr, slice};
 
 const ERROR_LOG: i32 = 5;
 const ERROR_LOG_BYTES: i32 = 6;
-const SPLIT_COMPILE: i32 = 34;
 const MAX_DYNAMIC_SHARED: i32 = 8;
 
 pub(super) static MODULES: Table<Module> = Table::new();
@@ -86,11 +85,6 @@ entry_points! { Context:
         // SAFETY: text ends in a zero, and every binary format has one in its header.
         let text = unsafe { CStr::from_ptr(image) }.to_string_lossy();
         Status::INVALID_IMAGE.unless(text.contains(".version"))?;
-        // SAFETY: the client has this many options.
-        if (0..count as usize).any(|nth| unsafe { *options.add(nth) } == SPLIT_COMPILE) {
-            Status::INVALID_VALUE.unless(VERSION.load(Ordering::SeqCst) >= 13_000)?;
-            *CALLS.lock().unwrap().entry("split compile").or_default() += 1;
-        }
         *CALLS.lock().unwrap().entry("byte of PTX").or_default() += text.len() as u64;
         let (kernels, variables) = parse(&text).map_err(|message| {
             // SAFETY: these are the client's options.
