@@ -9,6 +9,7 @@ mod queues;
 mod resident;
 mod rig;
 mod stress;
+mod unloading;
 
 use cuda_stand_in::StandIn;
 use std::env;
