@@ -6,7 +6,7 @@ use crate::context::{Context, Current};
 use crate::driver::{EdgeData, Handle, KernelNode, output};
 use crate::error::Error;
 use crate::memory::{DeviceMemory, Heap};
-use crate::ptx::step::{LINE, Order};
+use crate::ptx::step::{LINE, gate_numbers};
 use crate::shape;
 use aql_packets::DeviceAddress;
 use std::ptr;
@@ -39,11 +39,10 @@ impl Chain {
         timing: Option<(&Clock, DeviceAddress)>,
     ) -> Result<Self, Error> {
         let driver = &context.enter()?;
-        let opens_gate = |link: &Link| link.order == Some(Order::First);
-        let bytes = links.iter().filter(|link| opens_gate(link)).count() * LINE as usize;
-        let gates = (bytes > 0).then(|| heap.device_memory(bytes)).transpose()?;
-        let mut gate = DeviceAddress::NULL;
-        let mut next_gate = gates.as_ref().map_or(gate, DeviceMemory::address);
+        let numbers = gate_numbers(links.iter().map(|link| link.order));
+        let allocate = |last| heap.device_memory((last + 1) * LINE as usize);
+        let gates = numbers.iter().flatten().max().map(allocate).transpose()?;
+        let first_gate = gates.as_ref().map(DeviceMemory::address);
         let mut chain = Self {
             context: context.clone(),
             _gates: gates,
@@ -68,9 +67,11 @@ impl Chain {
                 stamp(&mut chain, position)?;
             }
             let is_early = position > 0 && link.waits_for(&links[position - 1]);
-            if opens_gate(link) {
-                (gate, next_gate) = (next_gate, next_gate.offset(LINE.into()));
-            }
+            let gate = first_gate
+                .zip(numbers[position])
+                .map_or(DeviceAddress::NULL, |(first, nth)| {
+                    first.offset(nth as u64 * u64::from(LINE))
+                });
             let append = |node: &_| chain.append(driver, node, is_early);
             let node = link.with_node(gate, times(position), append)?;
             for attribute in shape::attributes(link.step.dispatch()) {

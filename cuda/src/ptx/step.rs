@@ -40,6 +40,16 @@ impl Order {
     }
 }
 
+/// For each of a chain's steps, the number of the gate that it opens or passes, if any.
+pub(crate) fn gate_numbers(orders: impl Iterator<Item = Option<Order>>) -> Vec<Option<usize>> {
+    let mut opened = 0;
+    let number = |order| {
+        opened += usize::from(order == Some(Order::First));
+        matches!(order, Some(Order::First | Order::Free)).then(|| opened - 1)
+    };
+    orders.map(number).collect()
+}
+
 /// How many ranges a step can prefetch.
 pub(crate) const PREFETCHES: usize = 3;
 /// The bytes that one work-item prefetches at a time.
@@ -58,7 +68,7 @@ pub(crate) struct StepParameter {
     pub(crate) stride: u32,
     /// Null, or two words: for the time at which it starts, and at which its spare blocks end.
     pub(crate) times: u64,
-    /// Unused by a step that is alone.
+    /// Null for a step that is alone.
     pub(crate) gate: u64,
     pub(crate) prefetch_addresses: [u64; PREFETCHES],
     /// Each at most 2^30.
