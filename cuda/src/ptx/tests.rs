@@ -371,6 +371,7 @@ fn the_assembler_moves_no_load_above_the_wait() {
     // Without the exit it does move them.
     let edited = prologue::add(&Module::read(CONSTANTS).unwrap(), 90).text;
     let unguarded = assemble(&edited.replace("@%aql_leave exit;", ""), "sm_90a");
+    assert_eq!(unguarded.matches("ACQBULK").count(), 3);
     let exit_at_wait = unguarded.replace("ACQBULK", "ACQBULK EXIT");
     assert_eq!(touches_memory_early(&exit_at_wait), [true; 3]);
 }
@@ -470,6 +471,7 @@ fn a_kernel_may_poll_if_it_can_see_memory_change_or_time_pass() {
 #[test]
 fn a_step_starts_when_the_phases_before_it_have_ended_and_no_later() {
     const STEPS: usize = 6;
+    assert_eq!(step::gate_numbers([None].into_iter()), [None]);
     for barrier_bits in 0..1 << STEPS {
         let opens_phase = |step: usize| step == 0 || barrier_bits >> step & 1 == 1;
         let mut orders = Vec::new();
@@ -482,6 +484,7 @@ fn a_step_starts_when_the_phases_before_it_have_ended_and_no_later() {
         let (mut at_gate, mut needed) = (HashMap::new(), 0);
         for (step, (order, gate)) in orders.iter().zip(gates).enumerate() {
             needed = if opens_phase(step) { step } else { needed };
+            assert_eq!(gate.is_none(), *order == Order::Alone);
             if *order == Order::First {
                 assert_eq!(at_gate.insert(gate.unwrap(), step), None, "it is shared");
             }
