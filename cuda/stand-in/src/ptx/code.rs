@@ -101,6 +101,8 @@ pub(super) type Arithmetic = fn(Type, [u64; 3]) -> u64;
 /// An access has the start of its state space among generic addresses.
 pub(super) enum Operation {
     Compute(Arithmetic),
+    /// A comparison, and the logic that joins its result with a third source.
+    Combine(Arithmetic, Arithmetic),
     Move,
     /// Adds this to an address.
     Rebase(u64),

@@ -64,14 +64,8 @@ fn operation(parts: &[&str], to: Type, from: Type) -> Option<Operation> {
         ["mul", "hi", "u32"] => Operation::Compute(|_, [a, b, _]| (a * b) >> 32),
         _ if has("hi") || has("sat") || has("cc") || has("f64") || has("f16") => return None,
         ["selp", _] => Operation::Compute(|_, [a, b, c]| if c != 0 { a } else { b }),
-        ["setp", "ge", "or", _] => {
-            Operation::Compute(|t, v| u64::from(is(t, v, Ordering::is_ge)) | v[2])
-        }
-        ["setp", "ne", "or", _] => {
-            Operation::Compute(|t, v| u64::from(is(t, v, Ordering::is_ne)) | v[2])
-        }
-        ["setp", "eq", "and", _] => {
-            Operation::Compute(|t, v| u64::from(is(t, v, Ordering::is_eq)) & v[2])
+        ["setp", relation, logic @ ("and" | "or"), _] => {
+            Operation::Combine(comparison(relation)?, integer(logic)?)
         }
         ["setp", relation, _] => Operation::Compute(comparison(relation)?),
         ["cvt", ..] => Operation::Compute(match (to.float, from.float) {

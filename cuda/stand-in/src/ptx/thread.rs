@@ -100,10 +100,16 @@ impl Thread {
             to, from, operands, ..
         } = instruction;
         let source = |index: usize| operands.get(index).map_or(0, |each| self.get(block, each));
+        let apply = |compute: Arithmetic| {
+            compute(
+                *from,
+                [from.extend(source(1)), from.extend(source(2)), source(3)],
+            )
+        };
         match instruction.operation {
-            Operation::Compute(compute) => {
-                let sources = [from.extend(source(1)), from.extend(source(2)), source(3)];
-                self.set(&operands[0], to.extend(compute(*from, sources)));
+            Operation::Compute(compute) => self.set(&operands[0], to.extend(apply(compute))),
+            Operation::Combine(compare, logic) => {
+                self.set(&operands[0], logic(*to, [apply(compare), source(3), 0]));
             }
             Operation::Move => self.copy(block, *to, &operands[0], &operands[1]),
             Operation::Rebase(by) => self.set(&operands[0], source(1).wrapping_add(by)),
