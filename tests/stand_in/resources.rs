@@ -349,7 +349,7 @@ fn only_a_kernel_that_cannot_poll_and_has_been_brief_shares_an_event() -> Result
         let polls =
             |queue: &mut Queue| unsafe { queue.launch(&spin, Grid::SINGLE, (&flag, 1_u32)) };
 
-        // The thread takes 16 packets at a time, the barrier too, before it learns anything.
+        // The thread starts them all in one burst, before it learns anything.
         assert!(events(&brief)? >= 15);
         until_runs_are_shared(|| events(&brief))?;
         assert!(events(&wider)? >= 15);

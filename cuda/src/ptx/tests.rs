@@ -314,23 +314,34 @@ fn the_assembler_keeps_the_calls_that_warm_up_the_services() {
     assert_eq!(code.matches(" CALL.").count(), 4, "{code}");
 }
 
-/// For each kernel, whether it touches global or constant memory before it has waited for the one before,
-/// or passed its gate. The prologue's own accesses are strong, and the assembler moves no strong one.
-fn touches_memory_early(machine_code: &str) -> Vec<bool> {
-    let accesses = [
+/// The machine code of each kernel.
+fn kernels_of(machine_code: &str) -> impl Iterator<Item = &str> {
+    let sections = machine_code.split(".section\t.text.").skip(1);
+    sections.filter(|section| section.contains("STO_CUDA_ENTRY"))
+}
+
+/// The instructions that touch global or constant memory.
+fn accesses(code: &str) -> impl Iterator<Item = &str> {
+    let names = [
         " LDG", " LD.", " STG", " ST.", " ATOM", " RED", " UTMA", " UBLK", "c[0x3]",
     ];
-    let is_access = |line: &&str| accesses.iter().any(|access| line.contains(access));
-    let kernels = machine_code.split(".section\t.text.").skip(1);
-    let starts = kernels
-        .filter(|kernel| kernel.contains("STO_CUDA_ENTRY"))
-        .map(|kernel| kernel.split(" EXIT").next().unwrap());
-    starts
-        .map(|start| {
-            let mut early = start.lines().filter(is_access);
-            !start.contains("ACQBULK") || early.any(|line| !line.contains(".STRONG.GPU"))
-        })
-        .collect()
+    (code.lines()).filter(move |line| names.iter().any(|name| line.contains(name)))
+}
+
+/// For each kernel, whether it touches global or constant memory before it has waited for the one before.
+fn touches_memory_early(machine_code: &str) -> Vec<bool> {
+    let starts = kernels_of(machine_code).map(|kernel| kernel.split("ACQBULK").next().unwrap());
+    starts.map(|start| accesses(start).count() > 0).collect()
+}
+
+/// The same up to its first exit, by which a step has waited or passed its gate. The prologue's own
+/// accesses are strong, and the assembler moves no strong one.
+fn touches_memory_before_exit(machine_code: &str) -> Vec<bool> {
+    let is_early = |kernel: &str| {
+        let start = kernel.split(" EXIT").next().unwrap();
+        !start.contains("ACQBULK") || accesses(start).any(|line| !line.contains(".STRONG.GPU"))
+    };
+    kernels_of(machine_code).map(is_early).collect()
 }
 
 /// Kernels that only read constant memory, one for each form of the prologue.
@@ -356,24 +367,28 @@ fn the_assembler_moves_no_load_above_the_wait() {
     {
         let module = Module::read(ptx.trim_end_matches('\0')).unwrap();
         let names = module.kernels.iter().map(|kernel| kernel.name).collect();
-        for text in [
-            prologue::add(&module, 90).text,
-            step::edit(&module, 90, &names),
-        ] {
-            let edited = assemble(&text, "sm_90a");
-            assert_eq!(
-                touches_memory_early(&edited),
-                vec![false; module.kernels.len()],
-                "{edited}"
-            );
-        }
+        let none = vec![false; module.kernels.len()];
+        let plain = assemble(&prologue::add(&module, 90).text, "sm_90a");
+        assert_eq!(touches_memory_early(&plain), none, "{plain}");
+        assert_eq!(touches_memory_before_exit(&plain), none, "{plain}");
+        let step = assemble(&step::edit(&module, 90, &names), "sm_90a");
+        assert_eq!(touches_memory_before_exit(&step), none, "{step}");
     }
+    assert_eq!(
+        touches_memory_early(&assemble(LANGUAGE, "sm_90a")),
+        [true; 4]
+    );
+    assert_eq!(
+        touches_memory_early(&assemble(CONSTANTS, "sm_90a")),
+        [true; 3]
+    );
     // Without the exit it does move them.
     let edited = prologue::add(&Module::read(CONSTANTS).unwrap(), 90).text;
     let unguarded = assemble(&edited.replace("@%aql_leave exit;", ""), "sm_90a");
     assert_eq!(unguarded.matches("ACQBULK").count(), 3);
+    assert_eq!(touches_memory_early(&unguarded), [true; 3]);
     let exit_at_wait = unguarded.replace("ACQBULK", "ACQBULK EXIT");
-    assert_eq!(touches_memory_early(&exit_at_wait), [true; 3]);
+    assert_eq!(touches_memory_before_exit(&exit_at_wait), [true; 3]);
 }
 
 #[test]
